@@ -1,33 +1,54 @@
-"""`glm` and `lm`: the entry points for maximum-likelihood and penalised fits."""
+"""`glm` and `lm`: the entry points for maximum-likelihood and penalised fits.
 
-from collections.abc import Mapping, Sequence
+The code for each further kind of model is imported where it is first needed, to keep a first fit
+quick.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from functools import wraps
+from inspect import signature
+from typing import Any, ParamSpec, cast
 
 from linkfit.errors import OptionError, options_of
 from linkfit.families import Family, Link, family_and_parts
-from linkfit.fitting.absorbed.fit import check_absorbed_options
-from linkfit.fitting.conditional.fit import check_conditional_options
-from linkfit.fitting.elastic_net.fit import fit_penalised
 from linkfit.fitting.elastic_net.penalty import ElasticNet, check_penalty
 from linkfit.fitting.estimators import CONDITIONAL
 from linkfit.fitting.fit import fit_model
-from linkfit.fitting.gee.fit import check_gee_options, gee_estimator
-from linkfit.fitting.mixed.fit import check_mixed_options, mixed_estimator
 from linkfit.fitting.model import check_whole_weights
+from linkfit.fitting.options import (
+    check_absorbed_options,
+    check_conditional_options,
+    check_gee_options,
+    check_mixed_options,
+)
 from linkfit.formula.terms import has_absorbed_effects, has_random_effects
-from linkfit.grouped import check_by, fit_by_group
 from linkfit.inference.covariance.options import check_options, choose_standard_errors
 from linkfit.inference.covariance.sandwich import apply_standard_errors
-from linkfit.inference.covariance.survey import SurveySample
 from linkfit.inference.covariance.survey_design import SurveyDesign, columns_of
+from linkfit.io.sources import is_several_tables
 from linkfit.keywords import check_keywords
-from linkfit.penalised import Penalised
-from linkfit.pooled import pools_tables
 from linkfit.result import Call, Result, formula_options, issue_warnings, open_model
 
+Options = ParamSpec("Options")
 
-@pools_tables
+
+def _pools_tables(fit: Callable[Options, Result]) -> Callable[Options, Result]:
+    """Let a fitting function take a sequence of completed tables as its data."""
+
+    @wraps(fit)
+    def fit_or_pool(*arguments: Options.args, **options: Options.kwargs) -> Result:
+        if not is_several_tables(arguments[1] if len(arguments) > 1 else options.get("data")):
+            return fit(*arguments, **options)
+        from linkfit.pooled import fit_and_pool
+
+        given = signature(fit).bind(*arguments, **options).arguments
+        return fit_and_pool(fit, given.pop("formula"), given.pop("data"), given)
+
+    return fit_or_pool
+
+
+@_pools_tables
 def glm(
     formula: str,
     data: object,
@@ -148,7 +169,11 @@ def glm(
     3  tension[H]     0.595     0.525      0.675
     """
     chosen, parts = family_and_parts(family, link, formulas, zero=zero, dispersion=dispersion)
-    groups, formula = check_by(by, formula, survey=survey, penalty=penalty)
+    groups: list[str] = []
+    if by is not None:
+        from linkfit import grouped
+
+        groups, formula = grouped.check_by(by, formula, survey=survey, penalty=penalty)
     robust = {"vcov": vcov, "cluster": cluster, "survey": survey}
     is_absorbed, is_mixed = has_absorbed_effects(formula), has_random_effects(formula)
     check_gee_options(correlation, time, cluster, method)
@@ -191,26 +216,33 @@ def glm(
     if method == CONDITIONAL.name:
         model = replace(model, estimator=CONDITIONAL)
     if correlation is not None:
+        from linkfit.fitting.gee.fit import gee_estimator
+
         model = replace(model, estimator=gee_estimator(model, correlation))
     if penalty is not None and penalty.alpha != 0:
-        with options_of("lf.ElasticNet", "folds=", "groups="):
-            fit, shrinkage = fit_penalised(model, penalty)
-        issue_warnings(fit)
-        return Penalised(**fit.as_fields(), call=call, shrinkage=shrinkage)
+        from linkfit.penalised import fit_with_penalty
+
+        return fit_with_penalty(call, model, penalty)
     if vcov is None and cluster is None:
         check_whole_weights(model.design, model.family, model.data, model.rows)
     if groups:
-        return cast(Result, fit_by_group(call, groups))
+        return cast(Result, grouped.fit_by_group(call, groups))
     if is_mixed:
+        from linkfit.fitting.mixed.fit import mixed_estimator
+
         fit = fit_model(replace(model, estimator=mixed_estimator(model, method, quadrature, test)))
         issue_warnings(fit)
         return Result(**fit.as_fields(), call=call)
 
-    sample = None if survey is None else SurveySample.of(survey, model)
-    if sample and (weighted := sample.weighted(model.data)):
-        rows, names["weights"] = weighted
-        sampled = chosen.for_sampling_weights()
-        model = open_model(formula, rows, sampled, names, parts=parts, robust=True)[0].model
+    sample = None
+    if survey is not None:
+        from linkfit.inference.covariance.survey import SurveySample
+
+        sample = SurveySample.of(survey, model)
+        if weighted := sample.weighted(model.data):
+            rows, names["weights"] = weighted
+            sampled = chosen.for_sampling_weights()
+            model = open_model(formula, rows, sampled, names, parts=parts, robust=True)[0].model
     errors = choose_standard_errors(
         vcov, names.get("cluster"), sample, test, smooths=model.has_smooths, absorbed=is_absorbed
     )

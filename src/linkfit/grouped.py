@@ -62,9 +62,7 @@ _MODEL_OPTIONS = (
 def check_by(by: object, formula: str, *, survey: object, penalty: object) -> tuple[list[str], str]:
     """Check ``by`` and its company. Return its columns, and the formula with those out of ``.``."""
     if not (names := parse_by(by)):
-        if by is not None:
-            raise OptionError(f"{mention('by')} needs the name of at least one column.")
-        return names, formula
+        raise OptionError(f"{mention('by')} needs the name of at least one column.")
     if survey is not None:
         raise OptionError(
             f"A group's standard errors need the whole of a {SURVEY}, so that takes no "

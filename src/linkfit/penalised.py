@@ -5,15 +5,21 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from linkfit.errors import NotApplicableError
-from linkfit.fitting.elastic_net.fit import RegularisationPath, Shrinkage, require_memory
+from linkfit.errors import NotApplicableError, options_of
+from linkfit.fitting.elastic_net.fit import (
+    RegularisationPath,
+    Shrinkage,
+    fit_penalised,
+    require_memory,
+)
 from linkfit.fitting.elastic_net.penalty import ElasticNet, StandardisedProblem, validate_alphas
 from linkfit.fitting.elastic_net.solver import ProximalNewton
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
+from linkfit.fitting.model import Model
 from linkfit.inference.paths import AlphaSearch, CoefficientPath
 from linkfit.keywords import checked_methods
 from linkfit.present.summary.penalised import PenalisedSummary
-from linkfit.result import Result
+from linkfit.result import Call, Result, issue_warnings
 
 
 @checked_methods
@@ -108,3 +114,11 @@ class Penalised(Result):
     def summary(self, level: float = 0.95) -> PenalisedSummary:
         """Summarise the fit, for printing or for a notebook."""
         return PenalisedSummary(self, self.tidy(level=level), level, self.shrinkage)
+
+
+def fit_with_penalty(call: Call, model: Model, penalty: ElasticNet) -> Penalised:
+    """Fit the model of a call that has a penalty."""
+    with options_of("lf.ElasticNet", "folds=", "groups="):
+        fit, shrinkage = fit_penalised(model, penalty)
+    issue_warnings(fit)
+    return Penalised(**fit.as_fields(), call=call, shrinkage=shrinkage)

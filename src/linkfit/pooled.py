@@ -3,9 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import wraps
-from inspect import signature
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,12 +27,10 @@ from linkfit.fitting.rubin import PooledValues
 from linkfit.fitting.statistics import NamedStatistic
 from linkfit.inference.missing.information import missing_information
 from linkfit.inference.missing.provenance import count_imputed, ignored_structure
-from linkfit.io.sources import is_several_tables, open_data
+from linkfit.io.sources import open_data
 from linkfit.io.stream import Progress
 from linkfit.messages import encode, mention
 from linkfit.result import Result, issue_warnings
-
-Options = ParamSpec("Options")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -89,22 +85,10 @@ class Pooled(Result):
         return [count, *super().declared_statistics()]
 
 
-def pools_tables(fit: Callable[Options, Result]) -> Callable[Options, Result]:
-    """Let a fitting function take a sequence of completed tables as its data."""
-
-    @wraps(fit)
-    def fit_or_pool(*arguments: Options.args, **options: Options.kwargs) -> Result:
-        if not is_several_tables(arguments[1] if len(arguments) > 1 else options.get("data")):
-            return fit(*arguments, **options)
-        given = signature(fit).bind(*arguments, **options).arguments
-        return _fit_and_pool(fit, given.pop("formula"), given.pop("data"), given)
-
-    return fit_or_pool
-
-
-def _fit_and_pool(
+def fit_and_pool(
     fit: Callable[..., Result], formula: str, tables: Sequence[object], options: Mapping[str, Any]
 ) -> Pooled:
+    """Make a call with each completed table as its data, and pool the fits."""
     if len(tables) < 2:
         raise DataError(
             f"Pooling needs at least 2 completed tables, but the sequence has {len(tables)}. One "

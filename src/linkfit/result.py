@@ -20,7 +20,6 @@ from linkfit.design.sharing import with_shared_columns
 from linkfit.display import UntruncatedFrame
 from linkfit.errors import OptionError, warn_caller
 from linkfit.families import Family
-from linkfit.fitting.conditional.fit import case_probabilities
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.model import Model, check_classes
 from linkfit.fitting.uncertainty import Estimates
@@ -28,9 +27,7 @@ from linkfit.formula.expressions import DataColumn
 from linkfit.formula.offsets import add_offset, has_term, offset_term, remove_offset
 from linkfit.formula.terms import update_formula
 from linkfit.inference import coefficients
-from linkfit.inference.absorbed.table import fixed_effects
 from linkfit.inference.covariance.options import cluster_columns
-from linkfit.inference.mixed import components
 from linkfit.io.ambiguity import check_ids
 from linkfit.io.sources import open_data
 from linkfit.keywords import check_keywords, checked_methods
@@ -222,9 +219,11 @@ class Result(Fit):
 
         In matched sets, they are conditional on each set's number of cases.
         """
-        return (
-            case_probabilities(self.likelihood) if self.estimator.is_conditional else self.predict()
-        )
+        if not self.estimator.is_conditional:
+            return self.predict()
+        from linkfit.fitting.conditional.fit import case_probabilities
+
+        return case_probabilities(self.likelihood)
 
     def residuals(
         self, kind: str = "deviance", seed: int | None = None, *, out: OutputPath = None
@@ -277,14 +276,18 @@ class Result(Fit):
         The intervals are by ``"profile"`` or ``"wald"``. The default is the first, unless that
         would be slow; the table's ``attrs["intervals"]`` says which they are.
         """
-        return components.variance_components(self, level, method)
+        from linkfit.inference.mixed.components import variance_components
+
+        return variance_components(self, level, method)
 
     def random_effects(self, group: str | None = None) -> pd.DataFrame:
         """Each level's estimated effects (conditional modes), for one grouping of a mixed model.
 
         Their standard errors take the coefficients and variances as known.
         """
-        return components.random_effects(self, group)
+        from linkfit.inference.mixed.components import random_effects
+
+        return random_effects(self, group)
 
     def fixed_effects(self, name: str | None = None) -> pd.Series:
         """The estimates of one set of absorbed effects, such as ``"firm"``, in level order.
@@ -292,6 +295,8 @@ class Result(Fit):
         The first set carries the intercept. Each later set is 0 at its first level, and at the
         first of any group of levels that no row connects to the rest. Dropped levels are absent.
         """
+        from linkfit.inference.absorbed.table import fixed_effects
+
         return fixed_effects(self, name)
 
     def summary(self, level: float = 0.95) -> Summary:
@@ -330,9 +335,7 @@ class Result(Fit):
 
     @property
     def _names(self) -> pd.Index:
-        return _cached_index(
-            tuple(self.coefficients.names)
-        ).view()  # so a user can rename it safely
+        return _cached_index(tuple(self.coefficients.names)).view()  # which a user may rename
 
     def _series(self, values: Floats, name: str) -> pd.Series:
         return pd.Series(values.copy(), index=self._names, name=name, copy=False)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from math import nan
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,14 +22,8 @@ from linkfit.errors import (
     type_name,
 )
 from linkfit.families import Family
-from linkfit.fitting.absorbed.effects import AbsorbedEffects
-from linkfit.fitting.absorbed.fit import fit_absorbed
-from linkfit.fitting.conditional.fit import fit_conditional, matched_counts
 from linkfit.fitting.estimators import FIRTH, REML, Capability, Estimator
-from linkfit.fitting.gee.fit import WorkingCorrelation, fit_gee
 from linkfit.fitting.maximize import Maximum, Solution, maximise
-from linkfit.fitting.mixed.effects import RandomEffects
-from linkfit.fitting.mixed.fit import fit_mixed
 from linkfit.fitting.model import Model, check_not_degenerate
 from linkfit.fitting.notes import Note, notes_on
 from linkfit.fitting.penalties import check_firth, roughness_of
@@ -50,6 +44,11 @@ from linkfit.fitting.uncertainty import (
     mean_of_draws,
 )
 from linkfit.messages import mention
+
+if TYPE_CHECKING:
+    from linkfit.fitting.absorbed.effects import AbsorbedEffects
+    from linkfit.fitting.gee.fit import WorkingCorrelation
+    from linkfit.fitting.mixed.effects import RandomEffects
 
 T = TypeVar("T")
 
@@ -88,13 +87,13 @@ class Fit:
     record: SavedResults | None = None
     """For a model that was loaded without its rows."""
 
-    random: RandomEffects | None = None
+    random: "RandomEffects | None" = None
     """For a mixed model. Its fitted rows are then conditional on these effects."""
 
-    working: WorkingCorrelation | None = None
+    working: "WorkingCorrelation | None" = None
     """For a fit by estimating equations."""
 
-    absorbed: AbsorbedEffects | None = None
+    absorbed: "AbsorbedEffects | None" = None
     """The estimates of the effects after the formula's bar."""
 
     fits: tuple["Fit", ...] = ()
@@ -255,6 +254,8 @@ class Fit:
     def declared_statistics(self) -> list[NamedStatistic]:
         """What tables show of this kind of fit, between its sample size and its R²."""
         if self.estimator.is_conditional:
+            from linkfit.fitting.conditional.fit import matched_counts
+
             return matched_counts(self.statistics)
         if self.working:
             return self.working.statistics(self.statistics.deviance, self.normal)
@@ -368,9 +369,13 @@ def fit_model(
     """Fit the model, or only these columns of some of its formulas."""
     check_not_degenerate(model)
     if "random effects" in model.estimator.capabilities:
+        from linkfit.fitting.mixed.fit import fit_mixed
+
         with model.rows.numerical_context():
             return Fit(**fit_mixed(model, columns))
     if model.estimator.correlation:
+        from linkfit.fitting.gee.fit import fit_gee
+
         with model.rows.numerical_context():
             return Fit(**fit_gee(build_problem(model, columns)))
     if model.design.absorbed:
@@ -402,6 +407,9 @@ def _fit_within_sets(
 
     If a factor's reference level goes with those rows, the model is fitted again with another.
     """
+    from linkfit.fitting.absorbed.fit import fit_absorbed
+    from linkfit.fitting.conditional.fit import fit_conditional
+
     with model.rows.numerical_context():
         is_conditional = model.estimator.is_conditional
         fields = (

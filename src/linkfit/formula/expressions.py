@@ -9,7 +9,7 @@ Placeholders save passes over data that are not in memory. ``scale(x)`` is missi
 levels in them, can be counted from ``x`` and ``k``, in the same pass that learns those functions.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, cast
 
@@ -20,7 +20,7 @@ from linkfit.data.columns import FACTOR_KINDS, Column, Factor, FactorKind, Kind,
 from linkfit.data.table import TableChunk
 from linkfit.errors import DataError, counted, listing, suggestion
 from linkfit.formula.parser import FunctionCall, Node, quote_name, strip_parentheses
-from linkfit.formula.registry import FUNCTIONS, canonical_name
+from linkfit.formula.registry import COMPUTED, FUNCTIONS, canonical_name
 from linkfit.formula.values import (
     KIND_NAMES,
     LevelCounts,
@@ -385,3 +385,14 @@ def _keeps(expression: Expression) -> str | None:
     leaves_out_levels = None in (expression.settings.get("labels") or ())
     may_overflow = expression.function == "poly" and "norms" not in expression.settings
     return None if leaves_out_levels or may_overflow else FUNCTIONS[expression.function].keeps
+
+
+def computed(
+    label: str,
+    function: Callable[..., Value],
+    operands: Sequence[Expression],
+    width: int | None = None,
+    kind: Kind = "number",
+) -> Transform:
+    """An expression that calls a function with the values of its operands."""
+    return Transform(label, kind, COMPUTED, tuple(operands), {"function": function}, width)

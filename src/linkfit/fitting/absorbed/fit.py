@@ -16,8 +16,7 @@ from linkfit.design.model_matrix import Rows
 from linkfit.engine.indicators import Indicators, WeightedIndicators
 from linkfit.engine.matrix import DenseMatrix
 from linkfit.engine.objective import ParameterLayout, ProblemScale, RowBatch, RowLikelihood
-from linkfit.errors import SURVEY, DataError, OptionError, counted, listing
-from linkfit.families import ExponentialFamily, Family, NegativeBinomial
+from linkfit.errors import DataError, OptionError, counted, listing
 from linkfit.fitting.absorbed.effects import AbsorbedEffects, Estimability
 from linkfit.fitting.absorbed.newton import LARGEST_SHAPE, AbsorbedLikelihood
 from linkfit.fitting.absorbed.separation import (
@@ -37,28 +36,6 @@ from linkfit.fitting.statistics import Coefficients, Statistics, model_based_unc
 from linkfit.messages import mention, worded
 
 _SHORT_PANEL = 30  # trials for each level, below which the bias of a slope is over about 3%
-
-
-def check_absorbed_options(family: Family, survey: object) -> None:
-    """Refuse a family or a survey that cannot go with absorbed effects."""
-    if survey is not None:
-        raise OptionError(
-            f"A model with absorbed effects takes no {SURVEY}. Move what follows the bar into the "
-            f"terms, as factors; or give {mention('weights')} and {mention('cluster')}."
-        )
-    if family.models_zeros:
-        raise OptionError(
-            f"The {family.name} family takes no bar. The formula for its zeros, which pscl puts "
-            f"after one, goes in {mention('zero')}. For fixed effects, use factors."
-        )
-    is_ordinary = isinstance(family, ExponentialFamily | NegativeBinomial)
-    has_more_formulas = any(each.part for each in family.predictors[1:])
-    if not is_ordinary or has_more_formulas or family.needs_prior:
-        raise OptionError(
-            "Absorbed effects are for linear, binomial, Poisson, negative-binomial and gamma "
-            f"models and their like, with one formula. In this {family.name} model, move what "
-            "follows the bar into the terms, as factors."
-        )
 
 
 def _check_model(model: Model, method: str | None) -> None:

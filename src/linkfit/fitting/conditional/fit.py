@@ -19,7 +19,6 @@ from linkfit.engine.matrix import DenseMatrix
 from linkfit.engine.objective import ParameterLayout, ProblemScale, RowBatch
 from linkfit.engine.optimize import newton
 from linkfit.errors import ConvergenceError, DataError, OptionError, SeparationWarning, counted
-from linkfit.families import Binomial, Family
 from linkfit.families.outcome import is_fractional
 from linkfit.fitting.absorbed.effects import Estimability
 from linkfit.fitting.absorbed.fit import check_absorbed_model, demean_columns, with_rows
@@ -37,7 +36,6 @@ from linkfit.fitting.statistics import (
     Statistics,
     model_based_uncertainty,
 )
-from linkfit.messages import mention
 
 _CELLS = 2**19  # of the largest array that the work on a chunk makes
 _FLAT = 1e-10  # information this ill-conditioned may hide a direction that has gone flat
@@ -77,24 +75,6 @@ class ConditionalStatistics(Statistics):
             return np.sum(outcome.copies * even + outcome.weigh(log(2)), where=outcome.copies > 0)
 
         return value + float(model.rows.sum(coefficients))
-
-
-def check_conditional_options(formula_has_sets: bool, family: Family, **others: object) -> None:
-    """Refuse a formula, a family or an option that a conditional likelihood cannot have."""
-    method = mention("method", CONDITIONAL.name)
-    if type(family) is not Binomial or family.link.name != "logit":
-        raise OptionError(
-            f"{method} is conditional logistic regression, so it needs "
-            f"{mention('family', 'binomial')} and the logit link. For a Poisson or linear model, "
-            f"leave {mention('method')} out: absorbed effects give the same slopes."
-        )
-    if not formula_has_sets:
-        raise OptionError(f"{method} needs the matched sets after a bar, as in case ~ x | set.")
-    for option in (option for option, value in others.items() if value is not None):
-        raise OptionError(
-            f"{method} takes no {mention(option)}. It allows for the sets, and takes them to be "
-            "independent of each other. Leave one of the two out."
-        )
 
 
 def matched_counts(statistics: Statistics) -> list[NamedStatistic]:

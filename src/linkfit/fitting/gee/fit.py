@@ -9,7 +9,7 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.data.table import row_labels, row_name
-from linkfit.errors import ConvergenceError, DataError, OptionError, check_choice, counted
+from linkfit.errors import ConvergenceError, DataError, OptionError, counted
 from linkfit.fitting.estimators import GEE, MAXIMUM_LIKELIHOOD, Estimator
 from linkfit.fitting.gee.clusters import Clusters, sort_into_clusters
 from linkfit.fitting.gee.correlation import STRUCTURES, Independence
@@ -76,35 +76,6 @@ class GeeStatistics(Statistics):
     @property
     def loglik(self) -> float:
         return nan
-
-
-def check_gee_options(
-    correlation: str | None, time: object, cluster: object, method: object
-) -> None:
-    """Refuse a correlation without what it needs, and a time without a correlation."""
-    if correlation is None:
-        if time is not None:
-            raise OptionError(
-                f"{mention('time')} goes with {mention('correlation')}, which is not given. Leave "
-                "it out; for a trend in time, put the column in the formula."
-            )
-        return
-    check_choice("correlation", correlation, list(STRUCTURES))
-    if cluster is None:
-        raise OptionError(
-            f"{mention('correlation')} describes the rows of a cluster, so it needs "
-            f"{mention('cluster')}: the column that says whose each row is."
-        )
-    if time is None and STRUCTURES[correlation].needs_time:
-        raise OptionError(
-            f"{mention('correlation', correlation)} needs {mention('time')}: a column of whole "
-            "numbers, such as the visit or the week. The order of the rows is never used."
-        )
-    if method not in (None, GEE.name):
-        raise OptionError(
-            f"A fit with {mention('correlation')} is by estimating equations, so it takes no "
-            f"{mention('method')}. Leave one of the two out."
-        )
 
 
 def gee_estimator(model: Model, correlation: str) -> Estimator:

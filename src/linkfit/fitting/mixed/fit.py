@@ -12,7 +12,6 @@ from linkfit.arrays import Floats
 from linkfit.data.columns import cached_attribute
 from linkfit.engine.objective import RowLikelihood
 from linkfit.errors import (
-    SURVEY,
     BoundaryWarning,
     FormulaError,
     OptionError,
@@ -45,36 +44,6 @@ _UNDETERMINED = Note(
     "Their variances are shown as 0, but any others fit as well.",
     BoundaryWarning,
 )
-
-
-def check_mixed_options(
-    is_mixed: bool,
-    quadrature: object,
-    *,
-    vcov: object,
-    cluster: object,
-    survey: object,
-    penalty: object,
-) -> None:
-    """Refuse the options that have no meaning beside random effects, or without them."""
-    if not is_mixed:
-        if quadrature is not None:
-            raise OptionError(
-                f"{mention('quadrature')} is for random effects, such as (1 | group), and the "
-                "formula has none. Leave it out."
-            )
-        return
-    given = {mention("vcov"): vcov, mention("cluster"): cluster, SURVEY: survey}
-    for option in (option for option, value in given.items() if value is not None):
-        raise OptionError(
-            f"A mixed model allows for its groups by random effects, so it takes no {option}. "
-            "Leave that out, or take the random effects out of the formula."
-        )
-    if penalty is not None:
-        raise OptionError(
-            f"A mixed model takes no {mention('penalty')}. Leave that out, or take the random "
-            "effects out of the formula."
-        )
 
 
 def mixed_estimator(

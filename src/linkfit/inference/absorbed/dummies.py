@@ -15,10 +15,9 @@ from linkfit.design.model_matrix import ModelMatrixSpec, TermVariable
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.model import Model
-from linkfit.formula.expressions import columns_of
+from linkfit.formula.expressions import columns_of, computed
 from linkfit.formula.values import Value
 from linkfit.inference.absorbed.table import estimated_effects
-from linkfit.inference.prediction.groups import computed
 
 
 def with_dummies(fit: Fit, sets: Sequence[int], tool: str, instead: str) -> Fit:

@@ -1,20 +1,23 @@
 """Validate ``vcov``, ``cluster``, ``survey`` and ``test``, and choose the standard errors."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from linkfit.errors import SURVEY, OptionError, check_choice, type_name
 from linkfit.inference.covariance.clusters import MOST_WAYS, ClusterMeat
 from linkfit.inference.covariance.sandwich import StandardErrors
 from linkfit.inference.covariance.scores import RowMeat
-from linkfit.inference.covariance.survey import SurveySample
 from linkfit.inference.covariance.survey_design import SurveyDesign
 from linkfit.messages import mention
+
+if TYPE_CHECKING:
+    from linkfit.inference.covariance.survey import SurveySample
 
 
 def choose_standard_errors(
     vcov: str | None,
     cluster: str | Sequence[str] | None,
-    sample: SurveySample | None,
+    sample: "SurveySample | None",
     test: str | None,
     *,
     smooths: bool,

@@ -8,7 +8,7 @@ survey's sampling units. The bread is the inverse information. Throughout this p
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 import numpy as np
 from pandas.util import hash_array
@@ -21,11 +21,13 @@ from linkfit.design.model_matrix import MatrixBlocks, NumericBlock
 from linkfit.engine.matrix import DenseMatrix
 from linkfit.engine.objective import RowBatch
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.gee.clusters import Clusters
-from linkfit.fitting.gee.equations import Equations
 from linkfit.fitting.penalties import predictor_covariances
 from linkfit.fitting.statistics import Statistics
 from linkfit.messages import mention
+
+if TYPE_CHECKING:
+    from linkfit.fitting.gee.clusters import Clusters
+    from linkfit.fitting.gee.equations import Equations
 
 MIN_DF = 4
 """With fewer degrees of freedom, over a tenth of standard errors are under half their true size."""
@@ -200,7 +202,7 @@ class _WhitenedChunk(ScoredChunk):
     clusters: Keys
 
     @staticmethod
-    def of(equations: Equations, chunk: Clusters) -> "_WhitenedChunk":
+    def of(equations: "Equations", chunk: "Clusters") -> "_WhitenedChunk":
         values, count = equations.whitened(chunk), len(chunk.keys)
         columns = tuple(NumericBlock(*each) for each in enumerate(values[:-1]))
         batch = replace(

@@ -3,7 +3,7 @@
 As expressions they are evaluated, differentiated and set to other values just as terms are.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations, permutations
@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import block_diag, cholesky
 
 from linkfit.arrays import Floats, Integers
-from linkfit.data.columns import Column, Factor, Kind, Numbers
+from linkfit.data.columns import Column, Factor, Numbers
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import GroupedRows
 from linkfit.engine.block_cholesky import every_level
@@ -27,30 +27,12 @@ from linkfit.formula.expressions import (
     OptionalColumn,
     Transform,
     columns_of,
+    computed,
 )
-from linkfit.formula.registry import COMPUTED
-from linkfit.formula.values import (
-    MatrixValue,
-    UnseenLevelError,
-    Value,
-    arrays_of,
-    code_map,
-    recode,
-)
+from linkfit.formula.values import MatrixValue, UnseenLevelError, Value, arrays_of, code_map, recode
 from linkfit.messages import in_python, mention
 
 _SOLVED = 2**21  # effects times right-hand sides, in one solve
-
-
-def computed(
-    label: str,
-    function: Callable[..., Value],
-    operands: Sequence[Expression],
-    width: int | None = None,
-    kind: Kind = "number",
-) -> Transform:
-    """An expression that calls a function with the values of its operands."""
-    return Transform(label, kind, COMPUTED, tuple(operands), {"function": function}, width)
 
 
 @dataclass(frozen=True)

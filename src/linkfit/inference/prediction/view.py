@@ -42,15 +42,10 @@ from linkfit.fitting.uncertainty import (
     Uncertainty,
     Unquantified,
 )
-from linkfit.formula.expressions import (
-    Expression,
-    columns_of,
-    evaluate,
-    width_of,
-)
+from linkfit.formula.expressions import Expression, columns_of, computed, evaluate, width_of
 from linkfit.formula.values import MatrixValue, Value, arrays_of
 from linkfit.inference.absorbed.views import describe_groups, dummy_view
-from linkfit.inference.prediction.groups import GroupTerms, ModeErrors, computed
+from linkfit.inference.prediction.groups import GroupTerms, ModeErrors
 from linkfit.messages import mention
 
 T = TypeVar("T")
