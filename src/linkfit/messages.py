@@ -38,6 +38,9 @@ class Mention(NamedTuple):
     owner: str = ""
     """The call that takes the option, if the user's own call does not."""
 
+    is_unwanted: bool = False
+    """Whether the message advises leaving the option out."""
+
     def in_python(self) -> str:
         """Such as ``lf.glm's family='binomial'``."""
         return f"{self.owner}'s {self.python}" if self.owner else self.python
@@ -51,6 +54,12 @@ def mention(option: str, value: str | float | None = None, *, python: str | None
     """Name an option, and perhaps a value. Give ``python`` if it is not ``option=value`` there."""
     usual = f"{option}=" if value is None else f"{option}={value!r}"
     return Mention(python or usual, option, None if value is None else str(value)).encode()
+
+
+def unwanted(option: str, value: str | float | None = None, *, command: str | None = None) -> str:
+    """`mention` an option that the message advises leaving out."""
+    (named,) = mentions_in(mention(option, value))
+    return named._replace(command=command, is_unwanted=True).encode()
 
 
 def in_python(call: str) -> str:
@@ -124,6 +133,13 @@ def encode(message: object) -> str:
     """The text of a message or an error with its mentions encoded, to go inside another message."""
     with spelling(Mention.encode):
         return str(message)
+
+
+def mentions_in(message: object) -> list[Mention]:
+    """What a message or an error mentions, in order."""
+    text = Message.of(encode(message))
+    parts = text.parts if isinstance(text, Message) else ()
+    return [part for part in parts if isinstance(part, Mention)]
 
 
 def with_owner(text: str, owner: str, options: tuple[str, ...]) -> str:

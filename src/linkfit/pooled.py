@@ -29,7 +29,7 @@ from linkfit.inference.missing.information import missing_information
 from linkfit.inference.missing.provenance import count_imputed, ignored_structure
 from linkfit.io.sources import open_data
 from linkfit.io.stream import Progress
-from linkfit.messages import encode, mention
+from linkfit.messages import encode, unwanted
 from linkfit.result import Result, issue_warnings
 
 
@@ -98,7 +98,7 @@ def fit_and_pool(
         if options.get(name) is not None:
             raise OptionError(
                 f"Rubin's rules pool one set of estimates and standard errors, which "
-                f"{mention(name)} does not give. Leave it out, or fit one table at a time."
+                f"{unwanted(name)} does not give. Leave it out, or fit one table at a time."
             )
     sources = [open_data(table) for table in tables]
     for source in sources:

@@ -31,7 +31,7 @@ from linkfit.inference.covariance.options import cluster_columns
 from linkfit.io.ambiguity import check_ids
 from linkfit.io.sources import open_data
 from linkfit.keywords import check_keywords, checked_methods
-from linkfit.messages import mention
+from linkfit.messages import encode, mention, mentions_in
 
 if TYPE_CHECKING:
     from linkfit.inference.prediction.rows import OutputPath
@@ -77,13 +77,10 @@ class Call:
         try:
             return self.repeat(changed, **options)
         except OptionError as error:
-            said = str(error).lower()
-            for name, value in self.options.items():
-                is_kept = value is not None and name not in options
-                if is_kept and f"{name}=" in said and "leave" in said:
-                    raise OptionError(
-                        f"{error} update keeps the first fit's options, so give it {name}=None."
-                    ) from None
+            for name in (each.option for each in mentions_in(error) if each.is_unwanted):
+                if name not in options and self.options.get(name) is not None:
+                    hint = f"update keeps the first fit's options, so give it {name}=None."
+                    raise OptionError(f"{encode(error)} {hint}") from None
             raise
 
     def repeat(self, formula: str, **changes: Any) -> Result:

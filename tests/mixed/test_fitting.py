@@ -308,6 +308,15 @@ def test_update_says_how_to_drop_an_option_that_it_kept():
         fit("REML", "x + (1 | g)", method="reml").update(". ~ x")
 
 
+def test_update_does_not_advise_dropping_an_option_that_is_needed():
+    m = lf.glm("breaks ~ wool | tension", lf.datasets.load("warpbreaks"), "poisson")
+    with pytest.raises(lf.OptionError, match=r"give the same slopes\.$"):
+        m.update(method="conditional")
+    spread = lf.glm("breaks ~ wool", lf.datasets.load("warpbreaks"), "gamma", dispersion="~ wool")
+    with pytest.raises(lf.OptionError, match=r"Leave dispersion= out.* give it dispersion=None"):
+        spread.update(family="poisson")
+
+
 def test_slow_profiles_give_way_to_walds(monkeypatch):
     exact = fit("ML", "x + (x | g)", make(groups=100, rows=1500)).variance_components()
     monkeypatch.setattr("linkfit.inference.mixed.components.PROFILE_WORK", 0)

@@ -19,7 +19,7 @@ from linkfit.families.laws import Law
 from linkfit.families.links import Identity, Link, as_link, product
 from linkfit.families.outcome import Fault, Outcome
 from linkfit.families.predictors import Predictor, Remedies
-from linkfit.messages import mention
+from linkfit.messages import mention, unwanted
 
 
 def explain_odds(logit: float, noun: str, show: Callable[[float], str]) -> tuple[str, str]:
@@ -239,7 +239,7 @@ class Family(ABC):
             elif name == "zero":
                 remedy = f"For excess zeros, use {mention('family', 'zero_inflated_poisson')}."
             else:
-                remedy = "Leave formulas= out."
+                remedy = f"Leave {unwanted(name if name == 'dispersion' else 'formulas')} out."
             raise OptionError(
                 f"The {self.name} family has no {name} part, so it takes no {name} formula. "
                 + remedy

@@ -43,7 +43,7 @@ from linkfit.fitting.uncertainty import (
     Uncertainty,
     mean_of_draws,
 )
-from linkfit.messages import mention
+from linkfit.messages import unwanted
 
 if TYPE_CHECKING:
     from linkfit.fitting.absorbed.effects import AbsorbedEffects
@@ -384,7 +384,7 @@ def fit_model(
         if not model.has_smooths:
             raise OptionError(
                 "REML is for random effects and the smoothness of s() terms, and the formula has "
-                f"neither. Leave {mention('method')} out."
+                f"neither. Leave {unwanted('method')} out."
             )
     elif method not in (None, model.estimator.name):
         check_choice("method", method, ["ml", "firth"])

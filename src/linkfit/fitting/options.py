@@ -3,7 +3,7 @@
 from linkfit.errors import SURVEY, OptionError, check_choice
 from linkfit.families import Binomial, ExponentialFamily, Family, NegativeBinomial
 from linkfit.fitting.estimators import CONDITIONAL, GEE
-from linkfit.messages import mention
+from linkfit.messages import mention, unwanted
 
 
 def check_mixed_options(
@@ -19,11 +19,12 @@ def check_mixed_options(
     if not is_mixed:
         if quadrature is not None:
             raise OptionError(
-                f"{mention('quadrature')} is for random effects, such as (1 | group), and the "
+                f"{unwanted('quadrature')} is for random effects, such as (1 | group), and the "
                 "formula has none. Leave it out."
             )
         return
-    given = {mention("vcov"): vcov, mention("cluster"): cluster, SURVEY: survey}
+    given = {unwanted("vcov"): vcov, unwanted("cluster"): cluster}
+    given[unwanted("survey", command="survey design")] = survey
     for option in (option for option, value in given.items() if value is not None):
         raise OptionError(
             f"A mixed model allows for its groups by random effects, so it takes no {option}. "
@@ -31,7 +32,7 @@ def check_mixed_options(
         )
     if penalty is not None:
         raise OptionError(
-            f"A mixed model takes no {mention('penalty')}. Leave that out, or take the random "
+            f"A mixed model takes no {unwanted('penalty')}. Leave that out, or take the random "
             "effects out of the formula."
         )
 
@@ -65,14 +66,14 @@ def check_conditional_options(formula_has_sets: bool, family: Family, **others: 
         raise OptionError(
             f"{method} is conditional logistic regression, so it needs "
             f"{mention('family', 'binomial')} and the logit link. For a Poisson or linear model, "
-            f"leave {mention('method')} out: absorbed effects give the same slopes."
+            f"leave {unwanted('method')} out: absorbed effects give the same slopes."
         )
     if not formula_has_sets:
         raise OptionError(f"{method} needs the matched sets after a bar, as in case ~ x | set.")
     for option in (option for option, value in others.items() if value is not None):
         raise OptionError(
-            f"{method} takes no {mention(option)}. It allows for the sets, and takes them to be "
-            "independent of each other. Leave one of the two out."
+            f"{unwanted('method', CONDITIONAL.name)} takes no {unwanted(option)}. It allows for "
+            "the sets, and takes them to be independent of each other. Leave one of the two out."
         )
 
 
@@ -83,7 +84,7 @@ def check_gee_options(
     if correlation is None:
         if time is not None:
             raise OptionError(
-                f"{mention('time')} goes with {mention('correlation')}, which is not given. Leave "
+                f"{unwanted('time')} goes with {mention('correlation')}, which is not given. Leave "
                 "it out; for a trend in time, put the column in the formula."
             )
         return
@@ -102,6 +103,6 @@ def check_gee_options(
         )
     if method not in (None, GEE.name):
         raise OptionError(
-            f"A fit with {mention('correlation')} is by estimating equations, so it takes no "
-            f"{mention('method')}. Leave one of the two out."
+            f"A fit with {unwanted('correlation')} is by estimating equations, so it takes no "
+            f"{unwanted('method')}. Leave one of the two out."
         )

@@ -33,7 +33,7 @@ from linkfit.fitting.notes import Note, notes_on
 from linkfit.fitting.problem import Problem, concatenate_rows, take_rows
 from linkfit.fitting.separation.outline import prepare_prediction
 from linkfit.fitting.statistics import Coefficients, Statistics, model_based_uncertainty
-from linkfit.messages import mention, worded
+from linkfit.messages import mention, unwanted, worded
 
 _SHORT_PANEL = 30  # trials for each level, below which the bias of a slope is over about 3%
 
@@ -41,7 +41,7 @@ _SHORT_PANEL = 30  # trials for each level, below which the bias of a slope is o
 def _check_model(model: Model, method: str | None) -> None:
     if method not in (None, ABSORBED.name):
         raise OptionError(
-            f"{mention('method', method)} cannot absorb effects. Leave it out, or move what "
+            f"{unwanted('method', method)} cannot absorb effects. Leave it out, or move what "
             "follows the bar into the terms, as factors."
         )
     check_absorbed_model(model)

@@ -28,7 +28,7 @@ from linkfit.fitting.model import Model
 from linkfit.fitting.problem import build_problem
 from linkfit.fitting.statistics import Statistics
 from linkfit.keywords import checked_methods
-from linkfit.messages import mention
+from linkfit.messages import mention, unwanted
 
 MOST_ALPHAS = 1000
 
@@ -144,7 +144,7 @@ def check_penalty(penalty: object, family: Family, method: str, **error_options:
         )
     if method != "ml":
         raise OptionError(
-            f"{mention('penalty')} does not go with {mention('method', method)}. A penalty keeps "
+            f"{mention('penalty')} does not go with {unwanted('method', method)}. A penalty keeps "
             "the estimates finite by itself, so leave method out."
         )
     if given := [name for name, value in error_options.items() if value is not None]:

@@ -21,7 +21,7 @@ from linkfit.fitting.problem import Problem
 from linkfit.fitting.separation.outline import prepare_prediction
 from linkfit.fitting.statistics import Coefficients, NamedStatistic, Statistics
 from linkfit.fitting.uncertainty import NormalApproximation
-from linkfit.messages import in_python, mention
+from linkfit.messages import in_python, mention, unwanted
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class GeeStatistics(Statistics):
 
 def gee_estimator(model: Model, correlation: str) -> Estimator:
     """Check that a model can have a working correlation, and return its estimator."""
-    family, instead = model.family, f"leave {mention('correlation')} out"
+    family, instead = model.family, f"leave {unwanted('correlation')} out"
     if len(family.predictors) > 1 or family.takes_event or family.kind.is_categorical:
         raise OptionError(
             f"GEE models only a mean and a variance that follows from it, and the {family.name} "

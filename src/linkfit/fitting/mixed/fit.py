@@ -37,7 +37,7 @@ from linkfit.fitting.problem import build_problem
 from linkfit.fitting.separation.outline import prepare_prediction
 from linkfit.fitting.statistics import Coefficients, NullDeviance, Statistics
 from linkfit.fitting.uncertainty import NormalApproximation
-from linkfit.messages import in_python, mention
+from linkfit.messages import in_python, mention, unwanted
 
 _UNDETERMINED = Note(
     "The fixed terms predict every row perfectly, so the data say nothing of the random effects. "
@@ -54,7 +54,7 @@ def mixed_estimator(
     check_random_effects(model)
     if method in ("reml", "REML", "firth") and (method == "firth" or not family.is_linear):
         what = "has no random effects" if method == "firth" else "is for linear mixed models"
-        raise OptionError(f"{mention('method', method)} {what}. Leave {mention('method')} out.")
+        raise OptionError(f"{mention('method', method)} {what}. Leave {unwanted('method')} out.")
     check_choice("method", method, [None, "ml", "reml", "REML"])
     check_choice("test", test, [None, "t", "z", *["satterthwaite"] * family.is_linear])
     is_scalar = len(groupings) == len(groupings[0].columns) == 1
@@ -63,13 +63,13 @@ def mixed_estimator(
         if family.is_linear:
             raise OptionError(
                 "The likelihood of a linear mixed model is exact, so it takes no "
-                f"{mention('quadrature')}. Leave that out."
+                f"{unwanted('quadrature')}. Leave that out."
             )
         if quadrature > 1 and not is_scalar:
             raise OptionError(
                 f"{mention('quadrature', quadrature)} needs one random effect for one grouping, as "
                 f"in (1 | {groupings[0].name}). With more, the integral is by Laplace's method: "
-                f"leave {mention('quadrature')} out."
+                f"leave {unwanted('quadrature')} out."
             )
     elif not family.is_linear and (not is_scalar or np.isfinite(family.bounds).any()):
         quadrature = 1
