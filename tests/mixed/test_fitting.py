@@ -312,9 +312,9 @@ def test_update_does_not_advise_dropping_an_option_that_is_needed():
     m = lf.glm("breaks ~ wool | tension", lf.datasets.load("warpbreaks"), "poisson")
     with pytest.raises(lf.OptionError, match=r"give the same slopes\.$"):
         m.update(method="conditional")
-    spread = lf.glm("breaks ~ wool", lf.datasets.load("warpbreaks"), "gamma", dispersion="~ wool")
-    with pytest.raises(lf.OptionError, match=r"Leave dispersion= out.* give it dispersion=None"):
-        spread.update(family="poisson")
+    mixed = lf.lm("breaks ~ wool + (1 | tension)", lf.datasets.load("warpbreaks"))
+    with pytest.raises(lf.OptionError, match=r"out of the formula\.$"):
+        mixed.update(vcov="HC0")
 
 
 def test_slow_profiles_give_way_to_walds(monkeypatch):

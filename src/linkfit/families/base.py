@@ -239,7 +239,7 @@ class Family(ABC):
             elif name == "zero":
                 remedy = f"For excess zeros, use {mention('family', 'zero_inflated_poisson')}."
             else:
-                remedy = f"Leave {unwanted(name if name == 'dispersion' else 'formulas')} out."
+                remedy = f"Leave {unwanted('formulas')} out."
             raise OptionError(
                 f"The {self.name} family has no {name} part, so it takes no {name} formula. "
                 + remedy
