@@ -5,6 +5,7 @@ pyplot. ``labels=`` maps names to the labels shown, and ``points=False`` leaves 
 """
 
 from linkfit.keywords import exported
+from linkfit.present.plot.boundary import decision_boundary
 from linkfit.present.plot.caterpillar import random_effects
 from linkfit.present.plot.classification import calibration, pairs, roc, strip
 from linkfit.present.plot.diagnostics import (
@@ -16,7 +17,7 @@ from linkfit.present.plot.diagnostics import (
     rootogram,
 )
 from linkfit.present.plot.distributions import distribution, family, link
-from linkfit.present.plot.effects import decision_boundary, effect, effects
+from linkfit.present.plot.effects import effect, effects
 from linkfit.present.plot.forest import coefficients, marginal_effects
 from linkfit.present.plot.lift_chart import lift
 from linkfit.present.plot.means import marginal_means

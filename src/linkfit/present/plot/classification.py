@@ -25,8 +25,8 @@ from linkfit.io.sources import open_data
 from linkfit.present.labels import Labels, check_labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.diagnostics_data import density, normal_ellipse
-from linkfit.present.plot.effects_data import PlotSample
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target, add_legend
+from linkfit.present.plot.sampling import PlotSample
 
 T = TypeVar("T", Roc, Calibration)
 

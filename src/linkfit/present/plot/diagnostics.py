@@ -29,8 +29,8 @@ from linkfit.present.plot.diagnostics_data import (
     sample_with_extremes,
     standardised_effects,
 )
-from linkfit.present.plot.effects_data import MOST_POINTS
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target, add_legend
+from linkfit.present.plot.sampling import MOST_POINTS
 
 _LEVEL = 0.95
 

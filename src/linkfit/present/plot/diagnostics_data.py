@@ -27,7 +27,7 @@ from linkfit.inference.prediction.distribution import (
 from linkfit.inference.prediction.rows import RowColumns, gather_rows, positions_in_chunk
 from linkfit.present.labels import Labels
 from linkfit.present.mixed import labelled_groups
-from linkfit.present.plot.effects_data import MOST_POINTS, sample_rows
+from linkfit.present.plot.sampling import MOST_POINTS, sample_rows
 
 _EXTREMES, _MOST_COPIES, _QQ_POINTS = 20, 200_000, 600
 

@@ -12,8 +12,9 @@ from linkfit.arrays import Floats
 from linkfit.errors import counted
 from linkfit.fitting.fit import Fit
 from linkfit.present.plot import figure, style
+from linkfit.present.plot.effects_layout import EffectLayout
+from linkfit.present.plot.effects_panel import EffectPanel, mask_infinite
 from linkfit.present.plot.figure import PanelGrid, Target
-from linkfit.present.plot.panels import EffectLayout, EffectPanel, mask_infinite
 
 _WIDEST = 11.0  # inches
 

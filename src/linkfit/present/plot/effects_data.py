@@ -1,10 +1,9 @@
-"""The numbers behind effect plots and decision boundaries."""
+"""The numbers behind effect plots: the values at which to predict, the curves and the points."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,36 +18,29 @@ from linkfit.design.groups import Grouping
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.families.base import Reading, restore_infinities
 from linkfit.fitting.fit import Fit, PredictionRows
-from linkfit.fitting.uncertainty import Quantity
 from linkfit.formula.expressions import Expression, Transform, evaluate_column
 from linkfit.formula.values import as_numbers, code_map, column_of, scalars_of
 from linkfit.inference.absorbed.views import dummy_view, typical_levels
 from linkfit.inference.diagnostics.influence import is_censored
-from linkfit.inference.effects.boundary import decision_boundary
 from linkfit.inference.effects.marginal import marginal_effects
-from linkfit.inference.effects.population import Population, WeightedChunk
+from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.variables import (
     VariableUsage,
     fill_typical,
     parse_variables,
     resolve_values,
     sort_cells,
-    to_pandas_columns,
 )
 from linkfit.inference.prediction.predict import predict_on_grid, predictions
 from linkfit.inference.prediction.response import ResponseFunction
 from linkfit.inference.prediction.view import apply_random, view_with_variables
 from linkfit.present.exposure import Exposure
 from linkfit.present.mixed import grouping_columns, names_groups, population_random
+from linkfit.present.plot.sampling import PlotSample, sample_indices
 
 _FEW_STEPS, _FEW_GROUPS, _MOST_LABELS = 12, 5, 1_000
 
 _MOST_LINES = 100
-
-MOST_POINTS = 2_000
-"""The most observations that a plot draws. More would only hide one another."""
-
-_LARGEST_SCORE = 1e4  # caps the scores of classes, which are infinite under separation
 
 
 @dataclass(frozen=True)
@@ -145,38 +137,6 @@ class VariableGrid:
         """The index of the grid value nearest to each row; -1 if its level is not in the grid."""
         places = self.locate(table)
         return np.where(np.isnan(places), -1, np.abs(places[:, None] - self.places).argmin(axis=1))
-
-
-@dataclass(frozen=True)
-class PlotSample:
-    """A random sample of observations to draw. A row with a frequency may be drawn repeatedly."""
-
-    tables: Source[TableChunk]
-    size: int
-
-    total: int
-    """The number of observations that the sample was drawn from."""
-
-    @staticmethod
-    def of(population: Population, most: int = MOST_POINTS) -> "PlotSample":
-        """Sample at most ``most`` observations, from rows whose weights are their frequencies."""
-        pieces = (population.tables or [population])[0].pieces
-        instead = "Leave out the option that asks for them, such as points=."
-        pieces.require_memory("Drawing observations", instead)
-        starts = np.cumsum([0, *pieces.each(lambda piece: round(piece.weights.sum()))])
-        ranks = _sample_indices(int(starts[-1]), most)
-        shares = np.split(ranks, ranks.searchsorted(starts[1:-1]))
-        makers = [
-            partial(_take_observations, make, chunk_ranks - start)
-            for make, chunk_ranks, start in zip(pieces.makers, shares, starts, strict=False)
-            if len(chunk_ranks)
-        ]
-        tables = list(Source(makers).each(lambda table: table))
-        return PlotSample(Source.of(tables), len(ranks), int(starts[-1]))
-
-    def gather(self, compute: Callable[[TableChunk], Any]) -> Any:
-        """Apply ``compute`` to each chunk, and join the results along their last axis."""
-        return np.concatenate(list(self.tables.each(compute)), axis=-1)
 
 
 @dataclass(frozen=True)
@@ -338,7 +298,7 @@ class EffectCurves:
         )
         group = sample.gather(self.by.nearest) if self.by else np.zeros_like(codes)
         levels = np.unique(codes[group >= 0])
-        levels = levels[_sample_indices(len(levels), _MOST_LINES)]
+        levels = levels[sample_indices(len(levels), _MOST_LINES)]
         rows = np.flatnonzero((group >= 0) & np.isin(codes, levels))
         rows = rows[np.unique(codes[rows] * self.groups + group[rows], return_index=True)[1]]
         line, place = np.indices((len(rows), size)).reshape(2, -1)
@@ -437,76 +397,6 @@ class EffectCurves:
         return curve + factor * working, curve
 
 
-class DecisionRegions(NamedTuple):
-    """Which class is predicted over a grid. The last two axes of each array are y and x."""
-
-    leads: Floats
-    """By how much each class is ahead of its nearest rival, on the link scale. NaN if unknown."""
-
-    least_lead: Floats
-    """The lower end of the interval for the winner's lead: below 0, a rival may be ahead."""
-
-
-def decision_regions(
-    held_fit: HeldFit, x: VariableGrid, y: VariableGrid, threshold: float, level: float
-) -> DecisionRegions:
-    """Compute the decision regions at every pair of the two grids' values."""
-    fit, shape = held_fit.view(), (len(y.values), len(x.values))
-    y_index, x_index = np.indices(shape).reshape(2, -1)
-    table = held_fit.table({x.name: x.values.take(x_index), y.name: y.values.take(y_index)})
-    with fit.model.rows.numerical_context():
-        rows = fit.prediction_rows(table)
-        scores = _class_scores(fit, rows.eta(), threshold)[0].clip(-_LARGEST_SCORE, _LARGEST_SCORE)
-        second, first = np.argsort(scores, axis=0)[-2:]
-        top, runner_up = (_select_class(scores, place) for place in (first, second))
-        leads = scores - np.where(np.arange(len(scores))[:, None] == first, runner_up, top)
-        least = _lead_lower_bound(rows, first, second, threshold, level)
-    values = np.full((len(scores) + 1, table.rows), np.nan)
-    values[:, rows.batch.rows.places] = np.vstack([leads, least])
-    return DecisionRegions(values[:-1].reshape(-1, *shape), values[-1].reshape(shape))
-
-
-def find_boundaries(held_fit: HeldFit, x: VariableGrid, threshold: float, level: float) -> Floats:
-    """Find the decision boundaries along one variable: a row each of estimate, low and high."""
-    fit = held_fit.view()
-    classes = fit.family.classes(fit.design.response) or ()
-    with fit.model.rows.numerical_context():
-        scores = _class_scores(
-            fit, fit.prediction_rows(held_fit.table({x.name: x.values})).eta(), threshold
-        )[0]
-    winners = scores.argmax(axis=0)
-    held = to_pandas_columns(fit, held_fit.held, [n for n in held_fit.names if n != x.name])
-    boundaries = []
-    for step in np.flatnonzero(np.diff(winners)):
-        pair = [classes[code] for code in sorted(winners[step : step + 2])]
-        with suppress(NotApplicableError):  # under separation it may be undetermined
-            table = decision_boundary(
-                fit, x.name, held, between=pair, threshold=threshold, level=level
-            )
-            ends = table[["estimate", "conf_low", "conf_high"]].to_numpy()
-            boundaries.append(ends[np.abs(ends[:, 0] - x.places[step]).argmin()])
-    return np.reshape(boundaries, (-1, 3))
-
-
-def observed_classes(held_fit: HeldFit, x: VariableGrid, y: VariableGrid) -> Floats:
-    """The x, y and class of sampled observations. Grouped trials take their commoner outcome."""
-
-    def columns(table: TableChunk) -> Floats:
-        outcome = held_fit.view().prediction_rows(table, with_outcome=True).batch.outcome
-        return np.array([x.locate(table), y.locate(table), np.rint(outcome.y)])
-
-    return held_fit.sample.gather(columns)
-
-
-def sample_rows(copies: Floats, most: int) -> Integers:
-    """The row index of each observation, or of a random ``most``, given the rows' frequencies.
-
-    >>> sample_rows(np.array([2, 0, 1]), 10)
-    array([0, 0, 2])
-    """
-    return _rows_of_observations(copies, _sample_indices(round(copies.sum()), most))
-
-
 def _plotted_levels(usage: VariableUsage, population: Population) -> Column | None:
     """The levels of a categorical axis; None for a number with many values, even if it is cut."""
     if (levels := usage.levels(population)) is None:
@@ -531,74 +421,7 @@ def _is_ordered(usage: VariableUsage) -> bool:
     )
 
 
-def _sample_indices(total: int, most: int) -> Integers:
-    """The sorted indices of at most ``most`` of ``total`` observations, the same on every run."""
-    if total <= most:
-        return np.arange(total)
-    return np.sort(np.random.default_rng(0).choice(total, most, replace=False))
-
-
-def _rows_of_observations(copies: Floats, ranks: Integers) -> Integers:
-    """The row that each observation is in, given the rows' frequencies."""
-    return copies.cumsum().searchsorted(ranks + 0.5)
-
-
-def _take_observations(make: Callable[[], WeightedChunk], ranks: Integers) -> TableChunk:
-    table, copies = make()
-    return table.take(_rows_of_observations(copies, ranks))
-
-
 def _response_reading(fit: Fit, eta: Floats) -> Reading:
     """The mean response, as a value and the link that transforms it."""
     (reading,) = fit.family.readings(eta, "response").values()
     return reading._replace(value=restore_infinities(reading.value))
-
-
-def _class_scores(fit: Fit, eta: Floats, threshold: float) -> tuple[Floats, Floats]:
-    """A score for each class, of which the highest is predicted, and its gradient in ``eta``."""
-    readings = list(fit.family.readings(eta, "response").values())
-    if len(readings) == 1:
-        ((value, slopes, link),) = readings
-        cutoff = np.full(len(value), link.link(np.array([threshold]))[0])
-        return np.array([cutoff, value]), np.array([0 * eta, slopes + 0 * eta])
-    logs = [reading.link.log_mean(reading.value) for reading in readings]
-    values = np.array([log.value for log in logs])
-    if len(values) == 2:
-        values[0] += np.log(threshold / (1 - threshold))
-    return values, np.array([log.slope * r.slopes for log, r in zip(logs, readings, strict=True)])
-
-
-def _select_class(values: Floats, classes: Integers) -> Floats:
-    """Select each row's entry for the class given for that row."""
-    return values[classes, ..., np.arange(len(classes))].T
-
-
-def _lead_lower_bound(
-    chunk: PredictionRows, first: Integers, second: Integers, threshold: float, level: float
-) -> Floats:
-    """The lower end of the interval for the ``first`` class's score minus the ``second``'s."""
-    fit = chunk.fit
-
-    def lead(rows: slice, eta: Floats, _: object = None) -> Floats:
-        scores, repeats = _class_scores(fit, eta, threshold)[0], eta.shape[1] // len(first[rows])
-        winner, rival = (
-            _select_class(scores, np.tile(each[rows], repeats)) for each in (first, second)
-        )
-        return winner - rival
-
-    if draws := fit.sample:
-        sweeps = chunk.draw_blocks(draws.values)
-        drawn = (sweep.values(partial(lead, sweep.rows)) for sweep in sweeps)
-        return np.concatenate([draws.summarise_values(values, level).conf_low for values in drawn])
-
-    eta = chunk.eta()
-    slopes = _class_scores(fit, eta, threshold)[1]
-    gradient = _select_class(slopes, first) - _select_class(slopes, second)
-
-    def least(rows: slice) -> Floats:
-        quantity = Quantity(
-            lambda _: lead(rows, eta[:, rows]), lambda _: chunk.batch.jacobian(gradient, rows)
-        )
-        return fit.uncertainty.summarise(quantity, level).conf_low
-
-    return np.concatenate([least(rows) for rows in chunk.batch.pieces()]).clip(max=_LARGEST_SCORE)
