@@ -210,7 +210,7 @@ def test_fits_that_lose_different_rows_are_told_a_remedy_that_works(kind):
             lf.compare(*fits)
         with pytest.raises(lf.NotApplicableError, match="not the same ones"):
             lf.compare(lf.lm("x ~ 1", data), lf.lm("z ~ 1", data))
-        found = lf.compare(*(m.update(frequency=complete) for m in fits))
+        found = lf.compare(*(m.update(subset=complete) for m in fits))
     assert (complete if kind == "stream" else "dropna(subset=['x', 'z'])") in str(caught.value)
     assert_same(found, lf.compare(*(m.update(data=d.dropna(subset=["x", "z"])) for m in fits)))
 

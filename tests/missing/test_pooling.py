@@ -166,6 +166,12 @@ def test_random_effects_are_averaged():
     assert_allclose(pooled("gee").correlation, np.mean([f.correlation for f in separately("gee")]))
 
 
+def test_a_table_has_the_joint_tests_of_a_mixed_model():
+    m = lf.glm("level > 1 ~ g + (1 | site)", TABLES[:2], "binomial")
+    p_value = lf.anova(m).p_value.item()
+    assert f"g {p_value:.3f}".replace("0.", ".") in flat(str(lf.table(m, term_tests=True)))
+
+
 def test_all_that_is_shown_says_what_was_imputed():
     m = lf.lm("y ~ x + z", TABLES)
     figure = lf.plot.effect(m, "x")

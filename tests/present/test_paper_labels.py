@@ -92,6 +92,12 @@ def test_subgroups_are_named_by_their_columns():
     assert lf.table(result, labels=LABELS).layout.columns[1].heading == "Smoking: Yes"
 
 
+def test_a_subgroup_has_no_back_quotes():
+    fit = lf.glm("low ~ smoke", BIRTHS.rename(columns={"lwt": "body mass"}), "binomial")
+    result = lf.subgroups(fit, "smoke", by=["`body mass` >= 120", "cut(`body mass`, 2)"])
+    assert column(result, labels={"body mass": "Mass"})[1:5] == ["Mass", "< 120", "≥ 120", "Mass"]
+
+
 def test_pairs_that_were_adjusted_together_are_shown_together():
     model = lf.lm("breaks ~ wool * tension", lf.datasets.load("warpbreaks"))
     assert column(lf.pairwise(model, "tension", by="wool")) == list("AAABBB")

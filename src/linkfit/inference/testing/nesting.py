@@ -234,7 +234,7 @@ def _remedy(first: Model, second: Model) -> str:
     if first.data.in_memory or first.data.on_cluster:
         return f"{remedy}, as in data.dropna(subset={causes!r})."
     complete = " & ".join(f"!is.na({quote_name(name)})" for name in causes)
-    return f"{remedy}, as with {mention('frequency', complete)}."
+    return f"{remedy}, as with {mention('subset', complete)}."
 
 
 def _row_identity(table: TableChunk) -> pd.DataFrame:

@@ -214,7 +214,8 @@ def select_rows(
 def _joint_test(fit: Fit, part: str, term: Term) -> TestResult | None:
     """A term's test by `anova`; Wald's if refitting would be slow, needs absent rows, or fails."""
     try:
-        if fit.has_rows and (fit.is_linear or is_quick_to_profile(fit)):
+        can_refit = fit.has_rows and fit.can("likelihood ratios")
+        if can_refit and (fit.is_linear or is_quick_to_profile(fit)):
             with suppress(ConvergenceError):
                 return term_result(fit, part, term)
         return term_result(fit, part, term, wald=True)

@@ -23,8 +23,9 @@ from linkfit.present.tables.layout import (
 
 _SIGNS = {">=": "≥", "<=": "≤", "==": "=", "!=": "≠"}
 _OPPOSITES = {">=": "<", ">": "≤", "<=": ">", "<": "≥"}
-_THRESHOLD = re.compile(r"(?P<column>[\w.]+) *(?P<sign>[<>]=?) *(?P<number>-?[\d.]+)")
-_BANDS = re.compile(r"cut\((?P<column>[\w.]+),.*\)")
+_COLUMN = r"(?P<column>[\w.]+|`[^`]+`)"
+_THRESHOLD = re.compile(rf"{_COLUMN} *(?P<sign>[<>]=?) *(?P<number>-?[\d.]+)")
+_BANDS = re.compile(rf"cut\({_COLUMN},.*\)")
 
 
 def lay_out_subgroups(result: Subgroups, given: Mapping[str, str], digits: int) -> TableLayout:
@@ -93,11 +94,11 @@ def _label_subgroups(result: Subgroups, labels: Labels) -> Labels:
                 given = yes_and_no(given, [name])
         elif found := _THRESHOLD.fullmatch(name):
             column, sign, number = found.groups()
-            added[name] = labels.variable(column)
+            added[name] = labels.variable(column.strip("`"))
             added[f"{name}[False]"] = f"{_OPPOSITES[sign]} {number}"
             added[f"{name}[True]"] = f"{_SIGNS.get(sign, sign)} {number}"
         elif found := _BANDS.fullmatch(name):
-            added[name] = labels.variable(found["column"])
+            added[name] = labels.variable(found["column"].strip("`"))
         else:
             added[name] = " ".join(_SIGNS.get(w) or label_term(w, given) for w in name.split())
     return Labels(result.fit, {**added, **given})
