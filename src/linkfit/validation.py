@@ -30,7 +30,6 @@ from linkfit.families.pseudo import PseudoPoisson
 from linkfit.fitting.fit import PredictionRows, check_fits
 from linkfit.fitting.folds import FoldOptions, Folds, Split, fold_failure, held_out_deviance
 from linkfit.fitting.model import any_weights
-from linkfit.formula.expressions import columns_of
 from linkfit.formula.values import recode
 from linkfit.inference.covariance.survey_design import SamplingStage
 from linkfit.inference.metrics.evaluation import EvaluationSet
@@ -143,8 +142,8 @@ def _choose_splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> FoldOp
     call = fit.call.options
     usual = call["penalty"].splitting if call.get("penalty") else FoldOptions()
     if fit.random and groups is None and not isinstance(folds, str):
-        grouping, expressions = _outer_grouping(fit), fit.design.inputs.expressions
-        groups = tuple(name for key in grouping.keys for name in columns_of(expressions[key]))
+        grouping = _outer_grouping(fit)
+        groups = tuple(grouping.data_columns(fit.design.inputs))
         folds = min(FoldOptions.folds, grouping.size) if folds is None else folds
     if folds is None:
         folds = usual.folds if groups is None or isinstance(usual.folds, int) else FoldOptions.folds

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from linkfit import limits
 from linkfit.arrays import Integers
 from linkfit.data.columns import Column, Factor, Kind, cached_attribute, format_level, sort_levels
-from linkfit.design.model_frame import ModelFrame
+from linkfit.design.model_frame import ModelFrame, ModelFrameSpec
 from linkfit.design.model_matrix import ModelMatrixSpec
 from linkfit.errors import DataError, FormulaError, counted
-from linkfit.formula.expressions import Expression
+from linkfit.formula.expressions import Expression, columns_of
 from linkfit.formula.terms import RandomExpansion
 from linkfit.formula.values import LevelSpellings, Value
 
@@ -67,6 +67,10 @@ class Grouping:
     def columns(self) -> list[str]:
         """The name of each effect that a level has, such as ``Intercept``."""
         return [column.name for term in self.terms for column in term.matrix.columns]
+
+    def data_columns(self, inputs: ModelFrameSpec) -> list[str]:
+        """The columns of the data that give a row's level."""
+        return [name for key in self.keys for name in columns_of(inputs.expressions[key])]
 
     @property
     def blocks(self) -> list[range]:

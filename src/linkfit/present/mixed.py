@@ -12,7 +12,6 @@ from linkfit.fitting.mixed.degrees_of_freedom import FEW_GROUPS
 from linkfit.fitting.mixed.effects import GroupEffects
 from linkfit.fitting.statistics import NamedStatistic
 from linkfit.formatting import correlation_decimals
-from linkfit.formula.expressions import columns_of
 from linkfit.inference.prediction.view import apply_random
 from linkfit.inference.testing.nesting import check_same_rows
 from linkfit.messages import Message, mention
@@ -127,18 +126,6 @@ def share_restricted_likelihood(fits: Sequence[Fit]) -> bool:
     return len({frozenset(fit.coefficients.names) for fit in fits}) == 1
 
 
-def grouping_columns(fit: Fit, grouping: Grouping) -> list[str]:
-    """The columns of the data that give a row's level."""
-    expressions = fit.design.inputs.expressions
-    return [name for key in grouping.keys for name in columns_of(expressions[key])]
-
-
-def names_groups(fit: Fit, names: Sequence[str]) -> bool:
-    """Whether any of these is a column that only says which group a row is in."""
-    columns = {name for each in fit.design.groupings for name in grouping_columns(fit, each)}
-    return not (columns - set(fit.design.variables)).isdisjoint(names)
-
-
 def population_random(fit: Fit, scale: str = "response") -> str:
     """The ``random=`` that speaks of no one group: marginal, unless that has no finite mean."""
     try:
@@ -154,7 +141,8 @@ def describe_treatment(labels: Labels, random: str, given: Collection[str]) -> s
         return "for a typical group, whose random effects are 0"
     names: dict[bool, list[str]] = {True: [], False: []}
     for each in labels.fit.design.groupings:
-        is_known = random == "conditional" and set(grouping_columns(labels.fit, each)) <= set(given)
+        columns = each.data_columns(labels.fit.design.inputs)
+        is_known = random == "conditional" and set(columns) <= set(given)
         names[is_known].append(GroupingLabels(labels, each).name)
     known, unknown = listing(names[True]), listing(names[False])
     clauses = (

@@ -20,7 +20,7 @@ from linkfit.engine.indicators import Indicators
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.pooling import any_table, pool_fits, pooled_df
-from linkfit.formula.expressions import columns_of, raw_columns, source_column
+from linkfit.formula.expressions import raw_columns, source_column
 from linkfit.inference.absorbed.dummies import fitted_levels, with_dummies
 from linkfit.inference.absorbed.table import estimated_effects
 from linkfit.inference.covariance.sandwich import DeficientSandwich, apply_same_standard_errors
@@ -121,10 +121,8 @@ def typical_levels(fit: Fit) -> dict[str, Column]:
 
 def absorbed_columns(design: Design) -> list[str]:
     """The data columns that define the absorbed sets."""
-    keys = (key for each in design.absorbed for key in each.keys)
-    return list(
-        dict.fromkeys(n for key in keys for n in columns_of(design.inputs.expressions[key]))
-    )
+    names = (name for each in design.absorbed for name in each.data_columns(design.inputs))
+    return list(dict.fromkeys(names))
 
 
 def check_not_absorbed(design: Design, names: Collection[object]) -> None:

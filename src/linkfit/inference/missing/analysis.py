@@ -93,11 +93,7 @@ class AnalysisModel:
     @property
     def groupings(self) -> list[list[str]]:
         """The columns that make each grouping of random effects."""
-        expressions = self.design.inputs.expressions
-        return [
-            [name for key in grouping.keys for name in columns_of(expressions[key])]
-            for grouping in self.design.groupings
-        ]
+        return [each.data_columns(self.design.inputs) for each in self.design.groupings]
 
     def pool_of(self, name: str, column: Column) -> tuple[Column, Column]:
         """The values that a column may be given; and the same as the formula takes them.

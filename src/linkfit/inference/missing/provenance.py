@@ -52,8 +52,7 @@ def structure_of(design: Design) -> dict[str, tuple[str, set[str]]]:
     for name in design.inputs.required:
         found[group_key([name])] = f"the clusters of {name}", everything
     for grouping in *design.groupings, *design.absorbed:
-        expressions = (design.inputs.expressions[key] for key in grouping.keys)
-        key = group_key([name for each in expressions for name in columns_of(each)])
+        key = group_key(grouping.data_columns(design.inputs))
         found[key] = f"the groups of {grouping.name}", everything
         for term in (each for random in grouping.terms for each in random.matrix.terms):
             name = f"the random slope of {term.label}"

@@ -153,12 +153,16 @@ def view_with_variables(fit: Fit, names: Collection[str] = ()) -> Fit:
     """A fit whose variables include those of any random slopes, and any groups that are named."""
     if fit.random is None:
         return fit
-    expressions = fit.design.inputs.expressions
-    keys = (key for grouping in fit.design.groupings for key in grouping.keys)
-    groups = {name for key in keys for name in columns_of(expressions[key])}
-    if (groups - set(fit.design.variables)).isdisjoint(names):
+    if not names_groups(fit, names):
         return apply_random(fit, "marginal", scale="link")
     return apply_random(fit, "conditional", scale="link", errors="levels")
+
+
+def names_groups(fit: Fit, names: Collection[str]) -> bool:
+    """Whether any of these is a column that only says which group a row is in."""
+    design = fit.design
+    columns = {name for each in design.groupings for name in each.data_columns(design.inputs)}
+    return not (columns - set(design.variables)).isdisjoint(names)
 
 
 def check_groups_given(fit: Fit, given: Collection[str], remedy: Callable[[str], str]) -> None:

@@ -7,10 +7,14 @@ from typing import Any
 from linkfit.errors import NotApplicableError, OptionError, check_choice, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.inference.effects.variables import parse_variables, term_variables
-from linkfit.inference.prediction.view import MEANINGS, apply_random, view_with_variables
+from linkfit.inference.prediction.view import (
+    MEANINGS,
+    apply_random,
+    names_groups,
+    view_with_variables,
+)
 from linkfit.present.exposure import Exposure
 from linkfit.present.labels import Labels
-from linkfit.present.mixed import grouping_columns, names_groups
 from linkfit.present.plot import figure
 from linkfit.present.plot.effects_axes import draw_panels, open_panels
 from linkfit.present.plot.effects_data import HeldFit
@@ -206,7 +210,7 @@ def _choose_group_lines(
     groupings = [(fit, each) for fit in fits for each in fit.design.groupings]
     if isinstance(by, str) and not any(by in fit.design.variables for fit in fits):
         exact = [each for _, each in groupings if each.name == by]
-        within = [each for fit, each in groupings if by in grouping_columns(fit, each)]
+        within = [each for fit, each in groupings if by in each.data_columns(fit.design.inputs)]
         for each in (exact or within)[:1]:
             if len(each.keys) > 1 or (each.size > _MOST_COLOURED_GROUPS and not panels):
                 return each.name, None

@@ -33,9 +33,9 @@ from linkfit.inference.effects.variables import (
 )
 from linkfit.inference.prediction.predict import predict_on_grid, predictions
 from linkfit.inference.prediction.response import ResponseFunction
-from linkfit.inference.prediction.view import apply_random, view_with_variables
+from linkfit.inference.prediction.view import apply_random, names_groups, view_with_variables
 from linkfit.present.exposure import Exposure
-from linkfit.present.mixed import grouping_columns, names_groups, population_random
+from linkfit.present.mixed import population_random
 from linkfit.present.plot.sampling import PlotSample, sample_indices
 
 _FEW_STEPS, _FEW_GROUPS, _MOST_LABELS = 12, 5, 1_000
@@ -302,7 +302,7 @@ class EffectCurves:
         rows = np.flatnonzero((group >= 0) & np.isin(codes, levels))
         rows = rows[np.unique(codes[rows] * self.groups + group[rows], return_index=True)[1]]
         line, place = np.indices((len(rows), size)).reshape(2, -1)
-        columns = grouping_columns(fit, grouping)
+        columns = grouping.data_columns(fit.design.inputs)
         own = pd.concat(sample.tables.each(lambda table: table.to_pandas(columns))).iloc[rows[line]]
         grid = self._table(self.x.values.take(place), group[rows[line]]).with_columns(
             {each: to_column(own[each], each) for each in columns if each != self.x.name}
