@@ -10,7 +10,7 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import cached_attribute
 from linkfit.design.design import Design
-from linkfit.design.model_matrix import ColumnInfo, Rows
+from linkfit.design.model_matrix import ColumnInfo, Rows, Term
 from linkfit.engine.objective import ParameterLayout, RowBatch
 from linkfit.engine.optimize import factor_information
 from linkfit.errors import ConvergenceError
@@ -300,6 +300,11 @@ class Coefficient(NamedTuple):
         """Such as ``age`` or ``zero~age``."""
         prefix = self.predictor.name
         return f"{prefix}~{self.column.name}" if prefix else self.column.name
+
+    def term_in(self, design: Design) -> Term | None:
+        """The term that it belongs to; None for an intercept or a threshold."""
+        part, term = self.predictor.part, self.column.term
+        return None if part is None or term is None else design.parts[part].terms[term]
 
 
 @dataclass(frozen=True)

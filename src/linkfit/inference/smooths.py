@@ -57,12 +57,7 @@ def smooths(fit: Fit) -> pd.DataFrame:
 
 def basis_names(fit: Fit) -> set[str]:
     """The names of the smooths' coefficients, which mean nothing one by one."""
-    return {
-        item.name
-        for item in fit.coefficients
-        if item.predictor.part and item.column.term is not None
-        if fit.design.parts[item.predictor.part].terms[item.column.term].smooth
-    }
+    return {c.name for c in fit.coefficients if (term := c.term_in(fit.design)) and term.smooth}
 
 
 def _test_each_curve(fit: Fit) -> pd.DataFrame:

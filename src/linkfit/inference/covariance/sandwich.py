@@ -428,10 +428,8 @@ def _terms(fit: Fit) -> Iterator[tuple[str, list[int]]]:
     """Each term but a smooth, with the indices of its coefficients that have standard errors."""
     found: dict[str, list[int]] = {}
     for place in np.flatnonzero(fit.coefficients.have_std_errors).tolist():
-        predictor, column = fit.coefficients.items[place]
-        if predictor.part and column.term is not None:
-            term = fit.design.parts[predictor.part].terms[column.term]
-            if not term.smooth:
-                prefix = "" if predictor.part == "mean" else f"{predictor.part}~"
-                found.setdefault(prefix + term.label, []).append(place)
+        item = fit.coefficients.items[place]
+        if (term := item.term_in(fit.design)) and not term.smooth:
+            prefix = "" if item.predictor.part == "mean" else f"{item.predictor.part}~"
+            found.setdefault(prefix + term.label, []).append(place)
     yield from found.items()

@@ -224,12 +224,9 @@ def _describe_variable(
 
 def _is_unbounded(context: SentenceContext, name: str) -> bool:
     """Whether separation has left any of a variable's coefficients without a finite estimate."""
-    parts, coefficients = context.fit.design.parts, context.fit.coefficients
-    return any(
-        name in parts[item.predictor.part or ""].terms[item.column.term].variables
-        for item in compress(coefficients, ~coefficients.finite & ~coefficients.aliased)
-        if item.column.term is not None
-    )
+    design, coefficients = context.fit.design, context.fit.coefficients
+    unbounded = compress(coefficients, ~coefficients.finite & ~coefficients.aliased)
+    return any((term := item.term_in(design)) and name in term.variables for item in unbounded)
 
 
 def _explain_omission(

@@ -10,7 +10,6 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from linkfit import formatting, limits
-from linkfit.design.model_matrix import Term
 from linkfit.errors import NotApplicableError, OptionError, check_choice, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import Coefficient
@@ -121,7 +120,7 @@ def coefficients(
     cautions = dict.fromkeys(
         text
         for name, each in fits.items()
-        for text in term_cautions(each, [_term_of(each, item) for _, item in shown[name]])
+        for text in term_cautions(each, [item.term_in(each.design) for _, item in shown[name]])
     )
     cautions["Splines and polynomials are not shown." * hides_bases] = None
     if exponentiate and any(each.random for each in fits.values()):
@@ -404,9 +403,8 @@ def _ratio_tick(value: float, _: object) -> str:
 
 def _selecting_names(fit: Fit, item: Coefficient) -> set[str]:
     """The names in ``terms=`` that select a coefficient: its own, its term's and its variables'."""
-    if item.predictor.part is None or item.column.term is None:
+    if (term := item.term_in(fit.design)) is None:
         return {item.name, item.column.name}
-    term = fit.design.parts[item.predictor.part].terms[item.column.term]
     return {item.name, item.column.name, term.label, *term.variables}
 
 
@@ -458,22 +456,16 @@ def _select_coefficients(
     """The coefficients to plot, each with its index in the fit."""
     wanted = {terms} if isinstance(terms, str) else set(terms or ())
     for index, item in enumerate(fit.coefficients):
-        if (term := _term_of(fit, item)) is None:
+        if (term := item.term_in(fit.design)) is None:
             if intercept or wanted & _selecting_names(fit, item):
                 yield index, item
         elif not term.smooth and (not wanted or wanted & _selecting_names(fit, item)):
             yield index, item
 
 
-def _term_of(fit: Fit, item: Coefficient) -> Term | None:
-    """The term that a coefficient belongs to; None for an intercept or a threshold."""
-    part, term = item.predictor.part, item.column.term
-    return None if part is None or term is None else fit.design.parts[part].terms[term]
-
-
 def _is_basis(fit: Fit, item: Coefficient) -> bool:
     """Whether a coefficient is one of a spline's or a polynomial's, and so means nothing alone."""
-    term = _term_of(fit, item)
+    term = item.term_in(fit.design)
     return term is not None and any(basis_kind(fit, name) for name in term.factors)
 
 
