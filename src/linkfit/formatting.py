@@ -98,6 +98,16 @@ def fixed(value: float, decimals: int) -> str:
     return f"{sign}{size:,.{min(decimals, 15)}f}"
 
 
+def short(value: float, digits: int = 3) -> str:
+    """Format a value as one would type it, to so many significant digits or else a whole number.
+
+    >>> short(23.238), short(2.0), short(1987.4), short(1 / 3, 4), short(1.7e9 + 0.5)
+    ('23.2', '2', '1987', '0.3333', '1700000000')
+    """
+    is_whole = 10 ** (digits - 1) <= abs(value) < 1e15
+    return (f"{value:.0f}" if is_whole else f"{value + 0.0:.{digits}g}").replace("-", MINUS)
+
+
 def count(value: float) -> str:
     """Format a count or degrees of freedom, with decimals only if it has them.
 

@@ -256,6 +256,12 @@ def family_in_prose(family: Family) -> str:
     return words
 
 
+def model_name(family: Family) -> str:
+    """The word before "regression", such as ``logistic`` or ``gamma (log link)``."""
+    link = f" ({family.link.name} link)" * (family.link.name != family.default_link)
+    return family.model_name or family_in_prose(family) + link
+
+
 def capitalise(text: str) -> str:
     """The text with its first letter in upper case, and the rest unchanged."""
     return text[:1].upper() + text[1:]

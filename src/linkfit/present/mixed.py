@@ -15,7 +15,7 @@ from linkfit.formatting import correlation_decimals
 from linkfit.inference.prediction.view import apply_random
 from linkfit.inference.testing.nesting import check_same_rows
 from linkfit.messages import Message, mention
-from linkfit.present.labels import Labels, family_in_prose
+from linkfit.present.labels import Labels, model_name
 
 CONDITIONAL_RATIOS = "Ratios are conditional on the random effects."
 
@@ -64,14 +64,11 @@ def group_statistics(labels: Labels) -> Iterator[NamedStatistic]:
 
 def model_title(fit: Fit) -> str:
     """The model's name in prose, such as ``mixed-effects logistic regression``."""
-    family, is_additive = fit.family, fit.model.has_smooths
-    bayesian = "Bayesian " * fit.can("posterior")
+    bayesian, is_additive = "Bayesian " * fit.can("posterior"), fit.model.has_smooths
     if fit.is_linear:
         return f"{bayesian}{'additive' if is_additive else 'linear'} mixed model"
-    if not (name := family.model_name):
-        name = family_in_prose(family)
-        name += f" ({family.link.name} link)" * (family.link.name != family.default_link)
-    return f"{bayesian}mixed-effects {name} {'additive model' if is_additive else 'regression'}"
+    kind = "additive model" if is_additive else "regression"
+    return f"{bayesian}mixed-effects {model_name(fit.family)} {kind}"
 
 
 def estimation(fit: Fit) -> str:

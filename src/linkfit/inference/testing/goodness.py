@@ -13,15 +13,12 @@ from linkfit.data.summaries import Distribution
 from linkfit.display import Displayed, TextTable, number
 from linkfit.errors import NotApplicableError, check_whole, counted, listing
 from linkfit.fitting.fit import Fit, PredictionRows, check_fits
-from linkfit.inference.metrics.evaluation import EvaluationSet
+from linkfit.inference.metrics.evaluation import TIE_TOLERANCE, EvaluationSet
 from linkfit.inference.testing.wald import TestResult, chi_square_or_f_test
 
 MOST_GROUPS = 1_000
 
 _NAMES = "deviance", "Pearson", "Hosmer-Lemeshow"
-
-
-_TIED = 1e-11  # probabilities closer than this share of their size differ only by rounding
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -212,7 +209,7 @@ def _risk_groups(fit: Fit, count: int) -> pd.DataFrame:
             "cbind(successes, failures) for each pattern of the predictors."
         )
     risks = Distribution("the fitted probability", rows.map(lambda chunk: (chunk[0], chunk[1])))
-    cuts = _distinct(risks.quantiles(np.linspace(0, 1, count + 1)))[1:-1] * (1 + _TIED)
+    cuts = _distinct(risks.quantiles(np.linspace(0, 1, count + 1)))[1:-1] * (1 + TIE_TOLERANCE)
 
     def tally(chunk: Floats) -> Floats:
         risk, trials, _ = chunk
@@ -245,4 +242,4 @@ def _trials(rows: PredictionRows) -> Floats:
 def _distinct(risks: Floats) -> Floats:
     """Sort probabilities, and keep the first of each run of ties."""
     risks = np.sort(risks)
-    return risks[np.diff(risks, prepend=-inf) > _TIED * risks]
+    return risks[np.diff(risks, prepend=-inf) > TIE_TOLERANCE * risks]

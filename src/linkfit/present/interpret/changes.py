@@ -14,12 +14,7 @@ from linkfit.errors import listing
 from linkfit.formula.expressions import DataColumn, Expression, FixedValues, Transform, raw_columns
 from linkfit.inference.effects.variables import Levels, VariableUsage, resolve_values
 from linkfit.present.interpret.settings import Setting
-from linkfit.present.interpret.wording import (
-    SentenceContext,
-    format_value,
-    round_to_sd,
-    split_logarithm,
-)
+from linkfit.present.interpret.wording import SentenceContext, round_to_sd, split_logarithm
 from linkfit.present.units import Measure
 
 _DAYS = ("date", "instant", "duration")
@@ -92,7 +87,7 @@ class NumericWording:
 
     def amount(self, increment: float) -> str:
         """Write a change, such as ``unit of age`` or ``10 days of date``."""
-        count = f"{increment:,.0f}" if increment >= 1000 else format_value(increment, 3)
+        count = f"{increment:,.0f}" if increment >= 1000 else formatting.short(increment, 3)
         return self.measure.amount(count)
 
     def setting(self, value: float) -> Setting:
@@ -100,7 +95,7 @@ class NumericWording:
         if self.expression.kind in ("date", "instant"):
             code = text = format_level(value, self.expression.kind)
         else:
-            text = self.measure.value(code := format_value(value, 10))
+            text = self.measure.value(code := formatting.short(value, 10))
         label = self.context.labels.level(self.expression.label, code)
         return Setting.of_number(self.measure.name, text if label == code else label)
 
@@ -110,7 +105,7 @@ class NumericWording:
         ends = self.low, self.high
         if self.expression.kind != "number":
             return list(map(self.setting, ends))
-        levels = [format_value(each, 10).replace(formatting.MINUS, "-") for each in ends]
+        levels = [formatting.short(each, 10).replace(formatting.MINUS, "-") for each in ends]
         return list(self.context.names.settings(self.expression.label, levels).values())
 
 
@@ -252,7 +247,7 @@ def _word_linear(
     amount = variable.amount(chosen)
     if increment is None and abs(slope) != 1 and isclose(chosen, variable.sd, rel_tol=1e-6):
         name, _, units = variable.measure
-        amount = f"standard deviation of {name} ({format_value(chosen, 3)} {units})"
+        amount = f"standard deviation of {name} ({formatting.short(chosen, 3)} {units})"
     step = PredictorChange(f"each additional {amount}", slope * chosen)
     return PredictorWording(step, zero, increment=chosen if is_column else None)
 

@@ -28,7 +28,6 @@ from linkfit.present.interpret.mixed import describe_symbols, effect_summands
 from linkfit.present.interpret.wording import (
     QuotedEstimate,
     SentenceContext,
-    format_value,
     in_brackets,
     predictor_scale,
     response_scale,
@@ -120,17 +119,21 @@ class Equation:
         present, pieces, digits = [each for each in self.summands if each.value], [], self.digits
         for symbol, coefficient, value in present[:_MOST_SUMMANDS]:
             if coefficient is None:
-                pieces.append(f"{format_value(value, digits)} (from {symbol})")
+                pieces.append(f"{formatting.short(value, digits)} (from {symbol})")
             else:
                 factor = (
-                    format_value(value, digits) if value > 0 else f"({format_value(value, digits)})"
+                    formatting.short(value, digits)
+                    if value > 0
+                    else f"({formatting.short(value, digits)})"
                 )
-                pieces.append(format_value(coefficient, digits) + (CROSS + factor) * bool(symbol))
+                pieces.append(
+                    formatting.short(coefficient, digits) + (CROSS + factor) * bool(symbol)
+                )
         if rest := present[_MOST_SUMMANDS:]:
-            amount = format_value(sum(each.amount for each in rest), digits)
+            amount = formatting.short(sum(each.amount for each in rest), digits)
             pieces.append(f"{amount} (from {counted(len(rest), 'more term')})")
         return " = ".join(
-            dict.fromkeys([self.left, _join_terms(pieces), format_value(self.total, 4)])
+            dict.fromkeys([self.left, _join_terms(pieces), formatting.short(self.total, 4)])
         )
 
 
@@ -296,7 +299,7 @@ def _format_coefficient(coefficient: float, digits: int) -> str:
     return (
         "(undetermined)"
         if isnan(coefficient)
-        else format_value(coefficient, digits).replace("inf", "∞")
+        else formatting.short(coefficient, digits).replace("inf", "∞")
     )
 
 
@@ -341,7 +344,7 @@ def _describe_prediction(context: SentenceContext, table: pd.DataFrame) -> str:
 def _format_setting(value: object) -> str:
     if isinstance(value, pd.Timestamp):
         return str(value.round("s")).removesuffix(" 00:00:00")
-    return format_value(value, 10) if isinstance(value, float) else str(value)
+    return formatting.short(value, 10) if isinstance(value, float) else str(value)
 
 
 def _inverse_link_steps(
@@ -411,4 +414,4 @@ def _write_inverse_link(context: SentenceContext, argument: str) -> str:
 
 
 def _format_short(value: float) -> str:
-    return format_value(value, 4)
+    return formatting.short(value, 4)

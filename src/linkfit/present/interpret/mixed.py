@@ -21,7 +21,6 @@ from linkfit.inference.mixed.explained import icc
 from linkfit.present.interpret.wording import (
     QuotedEstimate,
     SentenceContext,
-    format_value,
     in_brackets,
     sentence_scale,
 )
@@ -227,11 +226,11 @@ def describe_symbols(context: SentenceContext) -> Iterator[str]:
     """The lines that give the distribution of the random effects in an equation."""
     for names, effects in labelled_groups(context.labels):
         own = _symbols(names)
-        sds = listing((format_value(sd, 4) for sd in effects.sds), most=len(own))
+        sds = listing((formatting.short(sd, 4) for sd in effects.sds), most=len(own))
         text = f"{listing(own, most=len(own))} {'vary' if own[1:] else 'varies'} between the levels"
         text += f" of {names.name}: normal, with mean 0 and SD{'s' * bool(own[1:])} {sds}"
         if len(pairs := effects.correlated_pairs) == 1 and effects.sds[list(pairs[0])].all():
             value = effects.correlations[pairs[0]]
             digits = formatting.correlation_decimals(value, 3)
-            text += f", and a correlation of {format_value(value, digits)}"
+            text += f", and a correlation of {formatting.short(value, digits)}"
         yield text + ", and correlated" * (len(pairs) > 1) + "."

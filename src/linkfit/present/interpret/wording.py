@@ -168,17 +168,6 @@ def in_brackets(remarks: list[str]) -> str:
     return f" ({', '.join(remarks)})" if remarks else ""
 
 
-def format_value(value: float, digits: int = 6) -> str:
-    """Format a value of a variable as one would type it.
-
-    >>> format_value(2003.0), format_value(1 / 3, 4), format_value(1.7e9 + 0.5)
-    ('2003', '0.3333', '1700000000')
-    """
-    whole = 10 ** (digits - 1) <= abs(value) < 1e15
-    text = f"{value:.0f}" if whole else f"{value + 0.0:.{digits}g}"
-    return text.replace("-", formatting.MINUS)
-
-
 def round_to_sd(value: float, sd: float) -> float:
     """Round a value to about a hundredth of its variable's standard deviation.
 

@@ -18,11 +18,12 @@ from linkfit.present.labels import Labels
 from linkfit.present.mixed import GroupingLabels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, PanelGrid, Target
+from linkfit.present.plot.ticks import shorten
 
 MOST_NAMED, MOST_DRAWN = 60, 1000
 """The most levels that have their names on the axis, and that are drawn at all."""
 
-_ONE_ROW = 4
+_ONE_ROW, _MOST_LETTERS = 4, 22
 
 
 class Modes(NamedTuple):
@@ -145,7 +146,7 @@ def _draw_named(axes: Axes, modes: Modes, order: Integers, level: float) -> None
     estimates, y = modes.estimates[order], range(len(order))
     axes.hlines(y, *modes.intervals(level)[:, order], color=style.BLUE, lw=1.3, gid="band")
     style.draw_estimates(axes, estimates, y, ms=6 if len(order) <= 30 else 5)
-    names = [style.escape_text(_shorten(name)) for name in modes.names.levels(order)]
+    names = [style.escape_text(shorten(name, _MOST_LETTERS)) for name in modes.names.levels(order)]
     axes.set_yticks(y, names, fontsize=style.SMALL - (len(order) > 30))
     axes.set_ylim(-0.7, len(order) - 0.3)
     axes.tick_params(axis="y", length=0)
@@ -163,16 +164,12 @@ def _draw_ranked(axes: Axes, modes: Modes, order: Integers, level: float, *, nam
         if not np.isclose(estimates[end], estimates[inner], atol=0):  # a tie has no extreme
             (name,) = modes.names.levels([order[end]])
             at = estimates[end], ranks[end] + 1
-            style.annotate(axes, _shorten(name), at, offset, style.MUTED)
+            style.annotate(axes, shorten(name, _MOST_LETTERS), at, offset, style.MUTED)
     axes.set_ylim(0.7 - 0.07 * len(order), 0.3 + 1.07 * len(order))
     axes.set_ylabel(f"Rank among {len(order):,}")
     style.set_integer_ticks(axes.yaxis)
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.grid(False)
-
-
-def _shorten(name: str) -> str:
-    return name if len(name) <= 22 else f"{name[:12]}…{name[-9:]}"
 
 
 def _caption(labels: Labels, panels: Sequence[Modes], level: float) -> Iterator[str]:

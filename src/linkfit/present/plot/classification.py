@@ -437,7 +437,7 @@ def _draw_cut_points(axes: Axes, result: Roc, cuts: Floats, colour: Any, *, best
         style.draw_estimates(
             axes, x, y, colour, mfc=face, mec=colour, mew=1.1, ms=6, gid="cut", clip_on=False
         )
-        style.annotate(axes, figure.format_short(cut, 2 if best else 3), (x, y), (6, -7), colour)
+        style.annotate(axes, formatting.short(cut, 2 if best else 3), (x, y), (6, -7), colour)
 
 
 def _place_legend(axes: Axes, legend: Legend, corner: str) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from linkfit import formatting
 from linkfit.arrays import Floats
-from linkfit.present.plot import figure, style
+from linkfit.present.plot import style
 from linkfit.present.plot.effects_data import ObservedPoints, VariableGrid
 
 _JITTER = 0.03
@@ -140,7 +141,7 @@ class EffectPanel:
                 axes, at + run, height + slope * run, colour, linewidth=1.3, gid="tangent"
             )
             style.draw_estimates(axes, at, height, colour, gid="touch")
-            words = f"slope {figure.format_short(slope)}"
+            words = f"slope {formatting.short(slope)}"
             style.annotate(axes, words, (at, height), (7, -8 if slope > 0 else 8), colour)
 
     def _draw_levels(self, axes: Axes, series: EffectSeries) -> None:

@@ -390,19 +390,11 @@ def format_values(
             days if len(set(days)) == len(days) else [format_level(a, column.kind) for a in amounts]
         )
     amounts = [0.0 if abs(a) < 1e-7 * spread else a for a in amounts]  # a centred mean is 0
-    candidates = ([format_short(amount, digits) for amount in amounts] for digits in range(3, 18))
+    candidates = (
+        [formatting.short(amount, digits) for amount in amounts] for digits in range(3, 18)
+    )
     texts = next((each for each in candidates if len(set(each)) == len(set(amounts))), None)
     return [labels.level(name, text) for text in texts or map(format_level, amounts)]
-
-
-def format_short(value: float, digits: int = 3) -> str:
-    """Format a number to this many significant digits, without rounding its whole part.
-
-    >>> format_short(23.238), format_short(2.0), format_short(1987.4), format_short(0.012345)
-    ('23.2', '2', '1987', '0.0123')
-    """
-    text = f"{value:.0f}" if 10**digits - 1 <= abs(value) < 1e15 else f"{value + 0.0:.{digits}g}"
-    return text.replace("-", formatting.MINUS)
 
 
 def describe_held(

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from linkfit import formatting
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import Numbers, format_level
 from linkfit.errors import LimitError, NotApplicableError, OptionError
@@ -144,7 +145,7 @@ def _group(values: "pd.Series[float]", name: str, *, numeric: bool) -> tuple[Int
     """Each row's group, which is -1 if its value is missing, and the groups' names."""
     if numeric and values.nunique() > _MOST_GROUPS:
         thirds, edges = pd.qcut(values, 3, labels=False, retbins=True, duplicates="drop")
-        names = [f"{a} to {b}" for a, b in pairwise(map(figure.format_short, edges.tolist()))]
+        names = [f"{a} to {b}" for a, b in pairwise(map(formatting.short, edges.tolist()))]
         return np.nan_to_num(np.asarray(thirds, dtype=float), nan=-1).astype(np.intp), names
     codes, levels = pd.factorize(values, sort=True)
     if not 0 < len(levels) <= _MOST_GROUPS:

@@ -43,7 +43,7 @@ def write_levels(axes: Axes, depth: float) -> float:
     letters = int(max(min(depth / sin(radians(angle)) / (0.55 * _SIZE), _MOST_LETTERS), 8))
     has_two_lines = 0.8 * room * sin(radians(angle)) > 2.6 * _SIZE
     turned = [
-        (has_two_lines and _halve(name, letters)) or [_shorten(name, letters)] for name in names
+        (has_two_lines and _halve(name, letters)) or [shorten(name, letters)] for name in names
     ]
     axes.set_xticks(
         places,
@@ -122,7 +122,7 @@ def _halve(name: str, letters: int) -> list[str]:
     return lines if len(lines) == 2 and max(map(len, lines)) <= letters else []
 
 
-def _shorten(name: str, letters: int) -> str:
+def shorten(name: str, letters: int) -> str:
     """Drop the middle of a long name, since names most often differ at their ends."""
     tail = letters * 2 // 5
     return name if len(name) <= letters else f"{name[: letters - tail - 1]}…{name[-tail:]}"

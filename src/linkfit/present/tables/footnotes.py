@@ -10,7 +10,7 @@ from linkfit.errors import AliasedWarning, NotApplicableError, SeparationWarning
 from linkfit.fitting.notes import Note
 from linkfit.inference.testing.compare import compare
 from linkfit.present import mixed
-from linkfit.present.labels import capitalise, family_in_prose, ratio_name, term_cautions
+from linkfit.present.labels import capitalise, model_name, ratio_name, term_cautions
 from linkfit.present.tables.estimates import SMOOTHS, ReportedFit
 from linkfit.present.tables.options import FitTableOptions
 from linkfit.present.tables.panels import Panel, PanelRow
@@ -78,13 +78,10 @@ def footnotes(
 
 def model_kind(model: ReportedFit) -> str:
     """The kind of model, such as ``logistic`` or ``Bayesian Poisson``."""
-    fit, family = model.fit, model.fit.family
-    if title := fit.estimator.title:
-        return title[0]
-    if not (kind := family.model_name):
-        kind = family_in_prose(family)
-        kind += f" ({family.link.name} link)" * (family.link.name != family.default_link)
-    return f"{fit.estimator.adjective} {kind}".lstrip()
+    estimator = model.fit.estimator
+    if estimator.title:
+        return estimator.title[0]
+    return f"{estimator.adjective} {model_name(model.fit.family)}".lstrip()
 
 
 def method_name(model: ReportedFit) -> str:

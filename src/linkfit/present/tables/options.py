@@ -51,16 +51,6 @@ def check_columns(columns: object) -> list[str] | None:
     return [name for name in wanted if name != "estimate"]
 
 
-def check_names(names: Sequence[str] | None, count: int) -> list[str] | None:
-    """Validate ``names=``, which needs a different heading for each result."""
-    if names is None:
-        return None
-    headings = [names] if isinstance(names, str) else list(map(str, names))
-    if not len(set(headings)) == len(headings) == count:
-        raise OptionError(f"names must be a list of {counted(count, 'name')}, all different.")
-    return headings
-
-
 def check_stars(stars: object) -> list[float]:
     """Validate ``stars=``, and return its significance levels in falling order."""
     if isinstance(stars, bool | np.bool_):

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from linkfit.display import Markup, Text, encoding_of
-from linkfit.errors import OptionError, check_choice, listing, type_name
+from linkfit.errors import OptionError, check_choice, check_names, listing, type_name
 from linkfit.files import write_atomic
 from linkfit.fitting.fit import Fit
 from linkfit.inference.by_group import GroupFits
@@ -44,7 +44,6 @@ from linkfit.present.tables.options import (
     check_columns,
     check_label,
     check_list,
-    check_names,
     check_rows,
     check_stars,
 )
