@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -157,16 +157,23 @@ def _draw_ranked(axes: Axes, modes: Modes, order: Integers, level: float, *, nam
     """Draw the levels by rank, naming only the lowest and the highest."""
     ranks = spaced_ranks(len(order))
     estimates, (low, high) = modes.estimates[order[ranks]], modes.intervals(level)[:, order[ranks]]
-    alpha, size = (np.interp(len(ranks), [60, 600], ends) for ends in ([0.6, 0.2], [4, 2]))
-    axes.hlines(ranks + 1, low, high, color=style.BLUE, lw=0.7, alpha=alpha, gid="band")
-    style.draw_estimates(axes, estimates, ranks + 1, ms=size, mew=0)
+    draw_by_rank(axes, ranks, estimates, low, high)
     for end, inner, offset in [(0, 1, (1, -7)), (-1, -2, (-1, 7))] if named else ():
         if not np.isclose(estimates[end], estimates[inner], atol=0):  # a tie has no extreme
             (name,) = modes.names.levels([order[end]])
             at = estimates[end], ranks[end] + 1
             style.annotate(axes, shorten(name, _MOST_LETTERS), at, offset, style.MUTED)
     axes.set_ylim(0.7 - 0.07 * len(order), 0.3 + 1.07 * len(order))
-    axes.set_ylabel(f"Rank among {len(order):,}")
+
+
+def draw_by_rank(
+    axes: Axes, ranks: Integers, estimates: Floats, low: Floats, high: Floats, **props: Any
+) -> None:
+    """Draw estimates and their intervals at their `spaced_ranks`."""
+    alpha, size = (np.interp(len(ranks), [60, 600], ends) for ends in ([0.6, 0.2], [4, 2]))
+    axes.hlines(ranks + 1, low, high, color=style.BLUE, lw=0.7, alpha=alpha, gid="band")
+    style.draw_estimates(axes, estimates, ranks + 1, ms=size, mew=0, **props)
+    axes.set_ylabel(f"Rank among {ranks.max(initial=-1) + 1:,}")
     style.set_integer_ticks(axes.yaxis)
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.grid(False)

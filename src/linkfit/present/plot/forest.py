@@ -31,7 +31,7 @@ from linkfit.present.labels import (
 )
 from linkfit.present.mixed import CONDITIONAL_RATIOS
 from linkfit.present.plot import figure, style
-from linkfit.present.plot.caterpillar import MOST_NAMED, spaced_ranks
+from linkfit.present.plot.caterpillar import MOST_NAMED, draw_by_rank, spaced_ranks
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
 from linkfit.present.units import Measure
 
@@ -323,15 +323,9 @@ def _draw_ranks(axes: Axes, estimates: Any, *, ratio: bool) -> None:
     known = estimates[~np.isnan(estimates[:, 0])]
     ranks = spaced_ranks(len(known))
     shown = known[np.argsort(known[:, 0], kind="stable")[ranks]]
-    centre, low, high = shown.clip(*set_x_axis(axes, shown, ratio=ratio)).T
-    alpha, size = (np.interp(len(ranks), [60, 600], ends) for ends in ([0.6, 0.2], [4, 2]))
-    axes.hlines(ranks + 1, low, high, color=style.BLUE, lw=0.7, alpha=alpha, gid="band")
-    style.draw_estimates(axes, centre, ranks + 1, ms=size, mew=0, clip_on=False)
+    ends = set_x_axis(axes, shown, ratio=ratio)
+    draw_by_rank(axes, ranks, *shown.clip(*ends).T, clip_on=False)
     style.draw_reference_line(axes, x=float(ratio))
-    axes.set_ylabel(f"Rank among {len(known):,}")
-    axes.yaxis.set_major_formatter("{x:,.0f}")
-    style.set_integer_ticks(axes.yaxis)
-    axes.grid(False)
 
 
 def set_x_axis(axes: Axes, estimates: Any, *, ratio: bool) -> tuple[float, float]:
