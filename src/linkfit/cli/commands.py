@@ -1,15 +1,15 @@
 """The commands ``fit``, ``compare``, ``describe``, ``show`` and ``demo``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal
 
-import numpy as np
 import pandas as pd
 from typer import Argument, Option
 
 import linkfit as lf
-from linkfit.cli import options, printing
+from linkfit.cli import options
+from linkfit.cli.fit_json import fit_to_json
 from linkfit.cli.groups import refuse_for_groups, show_groups
 from linkfit.cli.models import FAMILY_NAMES, ModelOptions, fit_to_common_rows
 from linkfit.cli.options import (
@@ -20,26 +20,14 @@ from linkfit.cli.options import (
     option,
     print_written,
 )
-from linkfit.cli.printing import (
-    for_command,
-    in_flags,
-    print_result,
-    print_warnings,
-    remark,
-    show_json,
-)
+from linkfit.cli.printing import attempt, in_flags, print_result, print_warnings, remark, show_json
 from linkfit.cli.surveys import SurveyOptions
 from linkfit.cli.tables import TableOptions
 from linkfit.display import wrap
-from linkfit.errors import NotApplicableError, OptionError
+from linkfit.errors import OptionError
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.formula.terms import has_absorbed_effects, has_random_effects
-from linkfit.inference.coefficients import ratio_of
-from linkfit.inference.smooths import smooths
 from linkfit.io.read import is_large
-from linkfit.present.summary.base import summary_notes
-
-T = TypeVar("T")
 
 
 def fit(
@@ -177,8 +165,8 @@ def compare(
         choices = [modelling.choose(formula, data, name) for formula, name in pairs]
         models, on_rows = fit_to_common_rows(modelling, choices, data, computing.progress)
         names = [f"Model {place}" for place in range(1, len(models) + 1)]
-        criteria, no_criteria = _attempt(lambda: lf.compare(*models, names=names))
-        tests, no_tests = _attempt(lambda: lf.anova(*models, names=names))
+        criteria, no_criteria = attempt(lambda: lf.compare(*models, names=names))
+        tests, no_tests = attempt(lambda: lf.anova(*models, names=names))
         legend = [f"{name}: {model.formula}" for name, model in zip(names, models, strict=True)]
         side_by_side = partial(
             tabling.make, tabling.results(models), names=names, level=level, notes=legend
@@ -229,14 +217,6 @@ def _table_or_reason(title: str, found: pd.DataFrame | None, reason: str | None)
         return wrap(f"{title}: none. {reason}")
     narrow = found.drop(columns=["delta_aicc", "aicc_weight"], errors="ignore")
     return lf.table(narrow, title=title)
-
-
-def _attempt(compute: Callable[[], T]) -> tuple[T | None, str | None]:
-    """Compute a result, or else give the reason that these models have none."""
-    try:
-        return compute(), None
-    except NotApplicableError as refusal:
-        return None, for_command(refusal)
 
 
 def describe(
@@ -319,9 +299,9 @@ def show(model: options.Model, *, json: options.Json = False, tabling: TableOpti
         tabling.make([fit]).save(table)
         print_written("table", table)
     if json:
-        printing.show_json(fit_to_json(fit, 0.95))
+        show_json(fit_to_json(fit, 0.95))
     else:
-        printing.print_result(fit.summary())
+        print_result(fit.summary())
 
 
 _FORMULA = "low ~ age + lwt + smoke + factor(race)"
@@ -355,100 +335,3 @@ def demo(*, report: options.Report = None) -> None:
     )
     if report is not None:
         print_written("report", report)
-
-
-def fit_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
-    """Describe a fit for JSON. Every kind has the same fields, some of them null or empty."""
-    design, statistics, table = model.design, model.statistics, model.tidy(level=level)
-    raised = model.tidy(exponentiate=True, level=level)
-    has_ratio = np.array([item.predictor.ratio is not None for item in model.coefficients], bool)
-    ratios: dict[str, Any] = {
-        "ratio_name": [ratio_of(model, item.predictor) for item in model.coefficients],
-        "ratio": raised["estimate"].where(has_ratio),
-        "ratio_low": raised["conf_low"].where(has_ratio),
-        "ratio_high": raised["conf_high"].where(has_ratio),
-    }
-    if isinstance(model, lf.Pooled):
-        ratios |= {name: model.pooling[name].to_numpy() for name in ("riv", "fmi")}
-    sampling = model.sampling if isinstance(model, lf.Posterior) else None
-    return {
-        "formula": design.formula,
-        "zero_formula": design.parts["zero"].formula if "zero" in design.parts else None,
-        "dispersion_formula": getattr(design.parts.get("dispersion"), "formula", None),
-        "family": model.family.name,
-        "link": model.family.link.name,
-        "method": model.method,
-        "classes": model.family.classes(design.response),
-        "rows_used": design.rows_used,
-        "rows_dropped": design.rows_total - design.rows_used,
-        "nobs": model.nobs,
-        "level": level,
-        "intervals": table.attrs["intervals"],
-        "errors": None if model.errors is None else str(model.errors),
-        "coefficients": table.assign(**ratios),
-        "smooths": smooths(model) if model.model.has_smooths else [],
-        "constants": {
-            name: {"estimate": value, "std_error": error}
-            for name, (value, error) in model.constants.items()
-        },
-        "random": _random_to_json(model, level) if model.random else None,
-        "absorbed": model.absorbed
-        and {
-            "levels": dict(
-                zip((e.name for e in design.absorbed), model.absorbed.used, strict=True)
-            ),
-            "rows_dropped": model.absorbed.dropped,
-            "exact_df": model.absorbed.is_rank_exact,
-            "within_r2": lf.r2(model, "within"),
-        },
-        "correlation": model.working
-        and {
-            "structure": model.working.kind,
-            "estimates": dict(zip(model.working.names, model.working.values, strict=True)),
-            "qic": model.qic,
-        },
-        "imputations": len(model.fits) or None,
-        "deviance": statistics.deviance,
-        "null_deviance": statistics.null.deviance,
-        "df_resid": statistics.df_resid,
-        "dispersion": statistics.dispersion,
-        "loglik": statistics.loglik,
-        "aic": statistics.aic,
-        "bic": statistics.bic,
-        "sampling": sampling
-        and {name: getattr(sampling, name) for name in ("seed", "chains", "divergences")},
-        "bootstrap": _bootstrap_to_json(model) if isinstance(model, lf.Bootstrapped) else None,
-        "penalty": _penalty_to_json(model) if isinstance(model, lf.Penalised) else None,
-        "warnings": [for_command(note.text) for note in model.notes if note.category],
-        "notes": list(map(for_command, summary_notes(model, level))),
-    }
-
-
-def _random_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
-    assert model.random
-    components = model.variance_components(level)
-    return {
-        "groups": {each.name: each.size for each in model.design.groupings},
-        "quadrature": model.random.nodes,
-        "variance_components": components,
-        "intervals": for_command(components.attrs["intervals"]),
-        "icc": _attempt(partial(lf.icc, model))[0],
-        "r2_marginal": _attempt(partial(lf.r2, model, "marginal"))[0],
-        "r2_conditional": _attempt(partial(lf.r2, model, "conditional"))[0],
-    }
-
-
-def _bootstrap_to_json(model: "lf.Bootstrapped") -> dict[str, Any]:
-    kind, seed, refits, _ = resampling = model.uncertainty.resampling
-    return {"kind": kind, "seed": seed, "draws": resampling.count, "failed": len(refits.failures)}
-
-
-def _penalty_to_json(model: "lf.Penalised") -> dict[str, Any]:
-    penalty = model.penalty
-    return {
-        "alpha": model.alpha,
-        "l1_ratio": penalty.l1_ratio,
-        "standardize": penalty.standardize,
-        "rule": penalty.rule if penalty.is_tuned else None,
-        "selected": model.selected,
-    }

@@ -4,18 +4,20 @@ import json
 import shlex
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from math import isfinite, isnan
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from linkfit.display import encoding_of, legible, wrap
-from linkfit.errors import LinkfitWarning
+from linkfit.errors import LinkfitWarning, NotApplicableError
 from linkfit.messages import Mention, spelling
+
+T = TypeVar("T")
 
 
 def remark(text: str) -> None:
@@ -78,3 +80,11 @@ def _as_flag(named: Mention) -> str:
         return named.command
     flag = "fit " * (named.option not in OFFERED.get()) + "--" + named.option.replace("_", "-")
     return flag if named.value is None else f"{flag} {shlex.quote(named.value)}"
+
+
+def attempt(compute: Callable[[], T]) -> tuple[T | None, str | None]:
+    """Compute a result, or else give the reason that these models have none."""
+    try:
+        return compute(), None
+    except NotApplicableError as refusal:
+        return None, for_command(refusal)
