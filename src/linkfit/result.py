@@ -343,6 +343,10 @@ def _summary_class(fit: Fit) -> type[Summary]:
         from linkfit.present.summary.mixed import MixedSummary
 
         return MixedSummary
+    if fit.absorbed:
+        from linkfit.present.summary.absorbed import AbsorbedSummary
+
+        return AbsorbedSummary
     if fit.working:
         from linkfit.present.summary.gee import GeeSummary
 

@@ -61,10 +61,6 @@ class Summary(Displayed):
         if subject := fit.family.subject(design.response):
             yield subject
         yield self._rows_used()
-        if fit.absorbed:
-            sets = zip(fit.absorbed.used, design.absorbed, strict=True)
-            sizes = (f"{counted(used, 'level')} of {each.name}" for used, each in sets)
-            yield f"Absorbed: {listing(sizes)}."
 
     def _title(self) -> str:
         fit = self.fit
@@ -86,12 +82,13 @@ class Summary(Displayed):
             sentence += f", which count as {counted(nobs, 'observation')}"
         if self.fit.fits:
             sentence += f" in each of {len(self.fit.fits):,} completed tables"
-        if perfect := self.fit.absorbed and self.fit.absorbed.dropped:
-            sentence += f"; {perfect:,} dropped as fitted perfectly"
-        if not (dropped := design.rows_total - design.rows_used):
-            return f"{sentence}." if perfect else f"{sentence}; none dropped."
-        causes = listing(f"{count:,} in {name}" for name, count in design.missing.items() if count)
-        return f"{sentence}; {dropped:,} dropped for missing values ({causes})."
+        return f"{sentence}; {'; '.join(self._rows_dropped()) or 'none dropped'}."
+
+    def _rows_dropped(self) -> Iterator[str]:
+        design = self.fit.design
+        if dropped := design.rows_total - design.rows_used:
+            causes = (f"{count:,} in {name}" for name, count in design.missing.items() if count)
+            yield f"{dropped:,} dropped for missing values ({listing(causes)})"
 
     def _coefficients(self) -> Iterator[TextTable | str]:
         """The coefficient tables. A new one starts where the kind of ratio changes."""
@@ -142,7 +139,8 @@ class Summary(Displayed):
             self.fit.is_linear
             and any_table(self.fit).statistics.null.deviance > 0 < statistics.df_resid
         ):
-            yield from self._linear_statistics()
+            yield from self._r_squared()
+            yield from self._overall_test()
         yield from self._constants()
         yield from self._criteria()
         if not self.fit.fits:
@@ -167,17 +165,16 @@ class Summary(Displayed):
             suffix = "" if isnan(std_error) else f" (std. error {number(std_error)})"
             yield name.capitalize(), number(value, 5) + suffix
 
-    def _linear_statistics(self) -> Iterator[tuple[str, str]]:
-        """R-squared and the overall F test, as R's ``summary.lm`` reports them."""
+    def _r_squared(self) -> Iterator[tuple[str, str]]:
         fit = self.fit
         surveyed = fit.statistics.design_df is not None
         adjusted = "" if surveyed else f" (adjusted {r2(fit, 'adjusted'):.4f})"
         yield "R-squared", f"{r2(fit):.4f}{adjusted}"
-        if fit.absorbed:
-            yield "Within R-squared", f"{r2(fit, 'within'):.4f}"
-        if test := overall_f(fit):
+
+    def _overall_test(self) -> Iterator[tuple[str, str]]:
+        if test := overall_f(self.fit):
             statistic, df, p = test
-            degrees = f"{df:,} and {fit.statistics.df_resid:,} degrees of freedom"
+            degrees = f"{df:,} and {self.fit.statistics.df_resid:,} degrees of freedom"
             yield "F", f"{number(statistic)} on {degrees}, p {'= ' * (p >= 2e-16)}{p_value(p)}"
 
     def _footnotes(self) -> Iterator[str]:
