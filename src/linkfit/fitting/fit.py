@@ -229,6 +229,11 @@ class Fit:
         return self.family.has_likelihood and self.errors is None and self.can("likelihood ratios")
 
     @property
+    def has_residual_deviance(self) -> bool:
+        """Whether the deviance and residual df measure the fit; a mixed model's do not."""
+        return self.can("deviance") and not self.random
+
+    @property
     def has_independent_rows(self) -> bool:
         """False if the fit allows for clusters, a survey design or random effects."""
         design = self.design

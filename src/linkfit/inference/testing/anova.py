@@ -8,12 +8,7 @@ from math import nan
 import pandas as pd
 
 from linkfit.display import UntruncatedFrame
-from linkfit.errors import (
-    NotApplicableError,
-    OptionError,
-    check_choice,
-    check_names,
-)
+from linkfit.errors import NotApplicableError, OptionError, check_choice, check_names
 from linkfit.families import family_between
 from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.fitting.pooling import any_table
@@ -126,7 +121,7 @@ def anova(
         )
     if largest.errors:
         table.attrs["errors"] = str(largest.errors)
-    if largest.random or largest.fits:
+    if largest.fits or not largest.has_residual_deviance:
         return _without_deviances(table, note="" if wald else _note_on_ratios(largest))
     return with_sums_of_squares(table, largest) if largest.is_linear and not wald else table
 

@@ -34,7 +34,7 @@ class TestResult(NamedTuple):
 
     def shown_df(self, fit: Fit) -> float:
         """For a table: the test's own residual degrees of freedom, or else the fit's."""
-        if not (fit.normal.own_df or fit.random):
+        if fit.has_residual_deviance and not fit.normal.own_df:
             return fit.statistics.df_resid
         return self.df_resid if self.df_resid < inf else nan
 

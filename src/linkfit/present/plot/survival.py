@@ -63,7 +63,7 @@ def survival(
     for axes, (name, each), times in zip(grid.axes, fits.items(), samples, strict=True):
         words, colours = Labels.of(each, labels), style.colours(len(times.levels))
         # Greenwood's formula takes the rows to be independent, and their weights to be counts.
-        bands = each.errors is None and each.random is None and len(colours) <= 3
+        bands = each.errors is None and each.has_independent_rows and len(colours) <= 3
         for code, colour in enumerate(colours):
             own = times.rows[times.groups == code]
             steps = KaplanMeier.of(own[:, 0], own[:, 1], own[:, 2], z)

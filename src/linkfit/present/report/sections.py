@@ -273,7 +273,7 @@ class _ReportSections:
         if self._fit.fits:
             remark = "The checks are the median table's, and the plots are of the first table."
             yield html.paragraph(remark, "aside")
-        one = replace(self.reported, fit=any_table(self._fit)) if self._fit.fits else self.reported
+        one = replace(self.reported, fit=any_table(self._fit))
         yield html.gallery(replace(self, reported=one)._diagnostic_plots())
         if location := self._fit.model.data.location:
             yield html.paragraph(

@@ -113,10 +113,10 @@ def _icc(fit: Fit) -> _Found:
 
 
 def _of_likelihood(
-    name: str, label: str, decimals: int, *, if_mixed: bool = True
+    name: str, label: str, decimals: int, *, is_residual: bool = False
 ) -> Callable[[Fit], _Found]:
     def find(fit: Fit) -> _Found:
-        if fit.can("deviance") and (if_mixed or not fit.random):
+        if fit.has_residual_deviance if is_residual else fit.can("deviance"):
             restricted = RESTRICTED * fit.estimator.is_restricted
             conditional = " (conditional)" * fit.estimator.is_conditional
             yield label + restricted + conditional, getattr(fit.statistics, name), decimals
@@ -137,8 +137,8 @@ _STATISTICS: dict[str, Callable[[Fit], _Found]] = {
     "aic": _of_likelihood("aic", "AIC", 1),
     "bic": _of_likelihood("bic", "BIC", 1),
     "loglik": _of_likelihood("loglik", "Log-likelihood", 1),
-    "deviance": _of_likelihood("deviance", "Deviance", 1, if_mixed=False),
-    "df_resid": _of_likelihood("df_resid", "Residual df", 0, if_mixed=False),
+    "deviance": _of_likelihood("deviance", "Deviance", 1, is_residual=True),
+    "df_resid": _of_likelihood("df_resid", "Residual df", 0, is_residual=True),
 }
 
 
