@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.display import Displayed
-from linkfit.errors import LimitError, NotApplicableError, SamplingWarning, counted, listing
-from linkfit.fitting.bayes.parameters import named_draws
+from linkfit.errors import NotApplicableError, counted
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
 from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.inference.absorbed.views import dummy_view
@@ -23,21 +22,9 @@ from linkfit.inference.diagnostics.distribution import (
     screen_overdispersion,
 )
 from linkfit.inference.diagnostics.family import family_findings
-from linkfit.inference.diagnostics.finding import LEVEL, CheckResult
+from linkfit.inference.diagnostics.finding import CheckResult
 from linkfit.inference.diagnostics.form import check_knots, check_linearity, check_proportional_odds
 from linkfit.inference.diagnostics.influence import QuadraticApproximation, check_influence
-from linkfit.inference.diagnostics.mixed import (
-    check_curves,
-    check_group_count,
-    check_normal_effects,
-    check_outliers,
-    check_singularity,
-    check_uniformity,
-)
-from linkfit.inference.mixed.conditional import refit_given_effects, with_drawn_effects
-from linkfit.inference.posterior.checks import predictive_check
-from linkfit.inference.posterior.draws import posterior_of, sensitivity_table
-from linkfit.inference.posterior.loo import Loo
 
 _HEADINGS = {"problem": "Problems", "ok": "Passed", "skipped": "Not checked"}
 _SUBJECTS = {
@@ -120,11 +107,11 @@ def check(fit: Fit) -> Checks:
     []
     """
     check_fits("lf.check", [fit])
-    findings = _posterior_findings(fit) if fit.can("posterior") else _findings(fit)
     warnings = [
         ("warning", CheckResult("problem", note.text)) for note in fit.notes if note.category
     ]
-    rows = [{"check": name, **vars(each)} for name, each in [*warnings, *findings.items()] if each]
+    findings = [*warnings, *_findings(fit).items()]
+    rows = [{"check": name, **vars(each)} for name, each in findings if each]
     table = pd.DataFrame(rows, columns=["check", "status", "value", "p_value", "message"])
     return Checks(fit.design.formula, table)
 
@@ -143,8 +130,14 @@ def _pooled_findings(fit: Fit) -> dict[str, CheckResult | None]:
 def _findings(fit: Fit) -> dict[str, CheckResult | None]:
     if fit.fits:
         return _pooled_findings(fit)
+    if fit.can("posterior"):
+        from linkfit.inference.diagnostics.posterior import posterior_findings
+
+        return posterior_findings(fit)
     if fit.random:
-        return _mixed_findings(fit)
+        from linkfit.inference.diagnostics.mixed import mixed_findings
+
+        return mixed_findings(fit)
     if fit.absorbed:
         return _absorbed_findings(fit)
     if fit.estimator.is_conditional:
@@ -185,33 +178,6 @@ def _absorbed_findings(fit: Fit) -> dict[str, CheckResult | None]:
     }
 
 
-def _mixed_findings(fit: Fit) -> dict[str, CheckResult | None]:
-    """Check a mixed model. Given a draw of its effects, it is an ordinary fit with an offset."""
-    drawn = with_drawn_effects(fit)
-    given = refit_given_effects(drawn)
-    approximation = QuadraticApproximation.of(given)
-    with fit.model.rows.numerical_context():
-        dispersion = check_overdispersion(given)
-        ratio = dispersion.value if dispersion and dispersion.p_value < LEVEL else 1.0
-        return {
-            "overdispersion": dispersion,
-            "unequal_variance": check_constant_variance(given),
-            "excess_zeros": check_zeros(approximation),
-            **family_findings(given),
-            "wrong_distribution": check_uniformity(drawn),
-            "outliers": check_outliers(drawn),
-            "non_linearity": check_curves(fit, max(ratio, 1.0)),
-            "too_few_knots": check_knots(approximation),
-            "proportional_odds": check_proportional_odds(approximation),
-            "non_normal_effects": check_normal_effects(drawn),
-            "singular_fit": check_singularity(fit),
-            "too_few_groups": check_group_count(fit),
-            "collinearity": check_collinearity(QuadraticApproximation(fit, fit.normal.root)),
-            "too_few_events": check_event_count(fit),
-            "too_few_rows": check_sample_size(fit),
-        }
-
-
 def advice(fit: Fit) -> list[str]:
     """The warnings that a summary prints: the checks that are cheap enough to run on every fit.
 
@@ -231,55 +197,3 @@ def _find_advice(fit: Fit) -> list[str]:
         return []  # the remedies are options of a fit by likelihood
     findings = screen_overdispersion(fit), check_event_count(fit), check_sample_size(fit)
     return [each.message for each in findings if each and each.status == "problem"]
-
-
-def _posterior_findings(fit: Fit) -> dict[str, CheckResult | None]:
-    """Check a Bayesian fit: convergence, priors, predictive checks and influential rows."""
-    found: dict[str, CheckResult | None] = {"sampling": _check_sampling(fit)}
-    for name, run_check in (
-        ("prior_sensitivity", _check_priors),
-        ("predictive_check", _check_replicates),
-        ("influential_rows", _check_influence),
-    ):
-        try:
-            found[name] = run_check(fit)
-        except (LimitError, NotApplicableError) as reason:
-            found[name] = CheckResult("skipped", str(reason))
-    return found
-
-
-def _check_sampling(fit: Fit) -> CheckResult | None:
-    """Report that sampling went well. A failure is already among the fit's warnings."""
-    if not fit.can("training") or any(note.category is SamplingWarning for note in fit.notes):
-        return None
-    if not fit.can("chains"):
-        return CheckResult("ok", "The posterior is close to its normal approximation.")
-    return CheckResult("ok", "The chains agree, have enough effective draws, and did not diverge.")
-
-
-def _check_priors(fit: Fit) -> CheckResult:
-    table, (draws, sampling) = sensitivity_table(fit), posterior_of(fit)
-    influence = sampling.prior_influence(named_draws(fit.solution, draws))
-    fine = "Halving the weight of the priors would change no parameter much."
-    worst = float(table["shift"].abs().max())
-    return CheckResult("problem" if influence else "ok", influence or fine, worst)
-
-
-def _check_replicates(fit: Fit) -> CheckResult:
-    found = predictive_check(fit, seed=posterior_of(fit)[1].seed)
-    if not (found.problems or found.tested):
-        return CheckResult("skipped", f"Any such model reproduces the {listing(found.fitted)}.")
-    if not found.problems:
-        return CheckResult("ok", f"The model reproduces the {listing(found.tested)}.")
-    remedy = f"Try {fit.family.remedies.poor_fit}."
-    missed = listing(found.problems)
-    return CheckResult(
-        "problem", f"Data drawn from the model seldom have the observed {missed}. {remedy}"
-    )
-
-
-def _check_influence(fit: Fit) -> CheckResult:
-    found = Loo.of(fit)
-    worst = float(found.pointwise["pareto_k"].max())
-    fine = f"No row has undue influence on the posterior: the largest Pareto k is {worst:.2f}."
-    return CheckResult("problem" if found.problem else "ok", found.problem or fine, worst)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from heapq import nlargest
 from math import inf, nan
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -29,8 +29,10 @@ from linkfit.fitting.fit import Fit, PredictionRows, check_fits, precompute_stat
 from linkfit.fitting.penalties import predictor_covariances
 from linkfit.inference.absorbed.views import dummy_view
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult
-from linkfit.inference.mixed.influence import MixedDeletion
 from linkfit.inference.prediction.rows import OutputPath, RowWise, open_new_data
+
+if TYPE_CHECKING:
+    from linkfit.inference.mixed.influence import MixedDeletion
 
 _MEASURES = {
     "hat": "hat",
@@ -125,6 +127,8 @@ def with_leverages(fit: Fit) -> Fit:
 def deletions(fit: Fit) -> Callable[[PredictionRows], "Deletion | MixedDeletion"]:
     """The function that gives the deletion diagnostics of a chunk of fitted rows."""
     if fit.random:
+        from linkfit.inference.mixed.influence import MixedDeletion
+
         return MixedDeletion.for_fit(fit)
     return partial(Deletion.of, QuadraticApproximation.of(fit))
 

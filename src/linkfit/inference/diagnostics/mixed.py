@@ -1,4 +1,4 @@
-"""The checks that only a mixed model has: of its random effects, and of its simulated residuals.
+"""The checks of a mixed model. Some are its own: of its effects, and of its simulated residuals.
 
 Those that take a ``drawn`` fit need effects from `with_drawn_effects`.
 """
@@ -18,9 +18,26 @@ from linkfit.display import p_clause
 from linkfit.errors import BoundaryWarning, ConvergenceError, counted, listing
 from linkfit.fitting.fit import Fit, PredictionRows, fit_model
 from linkfit.fitting.statistics import is_binary
+from linkfit.inference.diagnostics.collinearity import check_collinearity
+from linkfit.inference.diagnostics.distribution import (
+    check_constant_variance,
+    check_event_count,
+    check_overdispersion,
+    check_sample_size,
+    check_zeros,
+)
+from linkfit.inference.diagnostics.family import family_findings
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult, explain_pass
-from linkfit.inference.diagnostics.form import NO_SQUARES, Squares, candidate_squares, judge_square
-from linkfit.inference.diagnostics.influence import is_censored
+from linkfit.inference.diagnostics.form import (
+    NO_SQUARES,
+    Squares,
+    candidate_squares,
+    check_knots,
+    check_proportional_odds,
+    judge_square,
+)
+from linkfit.inference.diagnostics.influence import QuadraticApproximation, is_censored
+from linkfit.inference.mixed.conditional import refit_given_effects, with_drawn_effects
 from linkfit.inference.prediction.distribution import precisions
 
 _FEWEST_GROUPS = 5  # the usual minimum for estimating a variance
@@ -31,14 +48,41 @@ _PROBABILITIES = np.arange(0.02, 0.99, 0.02)
 _ROWS_TO_NAME = 3
 
 
-def check_singularity(fit: Fit) -> CheckResult | None:
+def mixed_findings(fit: Fit) -> dict[str, CheckResult | None]:
+    """Check a mixed model. Given a draw of its effects, it is an ordinary fit with an offset."""
+    drawn = with_drawn_effects(fit)
+    given = refit_given_effects(drawn)
+    approximation = QuadraticApproximation.of(given)
+    with fit.model.rows.numerical_context():
+        dispersion = check_overdispersion(given)
+        ratio = dispersion.value if dispersion and dispersion.p_value < LEVEL else 1.0
+        return {
+            "overdispersion": dispersion,
+            "unequal_variance": check_constant_variance(given),
+            "excess_zeros": check_zeros(approximation),
+            **family_findings(given),
+            "wrong_distribution": _check_uniformity(drawn),
+            "outliers": _check_outliers(drawn),
+            "non_linearity": _check_curves(fit, max(ratio, 1.0)),
+            "too_few_knots": check_knots(approximation),
+            "proportional_odds": check_proportional_odds(approximation),
+            "non_normal_effects": _check_normal_effects(drawn),
+            "singular_fit": _check_singularity(fit),
+            "too_few_groups": _check_group_count(fit),
+            "collinearity": check_collinearity(QuadraticApproximation(fit, fit.normal.root)),
+            "too_few_events": check_event_count(fit),
+            "too_few_rows": check_sample_size(fit),
+        }
+
+
+def _check_singularity(fit: Fit) -> CheckResult | None:
     """Report that the fit is not singular. If it is, that is among its warnings already."""
     if any(note.category is BoundaryWarning for note in fit.notes):
         return None
     return CheckResult("ok", "No variance is estimated as 0, and no correlation as -1 or 1.")
 
 
-def check_group_count(fit: Fit) -> CheckResult:
+def _check_group_count(fit: Fit) -> CheckResult:
     """Check that every grouping has enough levels for a variance."""
     fewest = min(fit.design.groupings, key=lambda each: each.size)
     found = f"{fewest.name!r} has {counted(fewest.size, 'level')}"
@@ -53,7 +97,7 @@ def check_group_count(fit: Fit) -> CheckResult:
     return CheckResult("problem", message, fewest.size)
 
 
-def check_normal_effects(drawn: Fit) -> CheckResult:
+def _check_normal_effects(drawn: Fit) -> CheckResult:
     """Shapiro and Wilk's test of each kind of effect, with Bonferroni's correction."""
     from scipy.stats import shapiro
 
@@ -83,7 +127,7 @@ def check_normal_effects(drawn: Fit) -> CheckResult:
     return CheckResult("problem", message, w, p_value)
 
 
-def check_uniformity(drawn: Fit) -> CheckResult | None:
+def _check_uniformity(drawn: Fit) -> CheckResult | None:
     """Kolmogorov's test that the quantile residuals are uniform. None for a binary response.
 
     A discrete response's residual is spread evenly over its interval (Czado et al., 2009), which
@@ -111,7 +155,7 @@ def check_uniformity(drawn: Fit) -> CheckResult | None:
     return CheckResult("problem", message, distance, p_value)
 
 
-def check_outliers(drawn: Fit) -> CheckResult | None:
+def _check_outliers(drawn: Fit) -> CheckResult | None:
     """Find the rows that are too far out for a sample of this size. None for classes."""
     if _is_binary(drawn) or drawn.family.kind.is_categorical:
         return None
@@ -157,7 +201,7 @@ def _probability_intervals(rows: PredictionRows) -> Floats:
     return np.where(np.isnan(found).any(axis=0), 0.0, found)
 
 
-def check_curves(fit: Fit, overdispersion: float) -> CheckResult:
+def _check_curves(fit: Fit, overdispersion: float) -> CheckResult:
     """Refit with the squares of the numeric terms, and then with those of the linear predictors.
 
     Residuals would hide a curve in a predictor of whole groups, since their effects take it up.

@@ -29,7 +29,6 @@ from linkfit.fitting.model import Model
 from linkfit.formula.expressions import raw_columns
 from linkfit.inference.prediction.distribution import is_weighted
 from linkfit.inference.prediction.rows import positions_in_chunk
-from linkfit.inference.prediction.view import MEANINGS, apply_random, describe_random
 
 T = TypeVar("T")
 
@@ -71,6 +70,8 @@ class EvaluationSet:
         check_fits("A measure of predictive power", [fit])
         if newdata is None and random is None:  # a mixed fit's own rows are conditional
             return EvaluationSet(fit, fit.model)
+        from linkfit.inference.prediction.view import apply_random
+
         view = apply_random(fit, random, default="conditional", errors=None)
         if newdata is None:
             return EvaluationSet(view, view.model)
@@ -155,6 +156,8 @@ class EvaluationSet:
 
     def describe_rows(self) -> str:
         """Say which rows were evaluated, for a printed result."""
+        from linkfit.inference.prediction.view import MEANINGS, describe_random
+
         design, weight = self.model.design, self.model.totals.weight
         rows = counted(design.rows_used, "new row" if self.is_new else "fitted row")
         if not self.counts_trials:

@@ -22,7 +22,6 @@ from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.fitting.model import Model
 from linkfit.fitting.pooling import any_table
 from linkfit.inference.metrics.evaluation import EvaluationChunk, EvaluationSet
-from linkfit.inference.mixed.explained import explained_share
 
 
 def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
@@ -116,6 +115,8 @@ def _nakagawa(evaluation: EvaluationSet, *, conditional: bool) -> float:
             "Nakagawa's R² comes from the fitted variances, so it takes no new data. Leave out "
             "kind=, to judge the predictions for those rows."
         )
+    from linkfit.inference.mixed.explained import explained_share
+
     return explained_share(evaluation.fit, conditional=conditional)
 
 
