@@ -218,11 +218,6 @@ def listed_levels(levels: Sequence[str]) -> str:
 
 def no_such_column(name: str, names: Sequence[str]) -> str:
     """Say that a column is absent, and what there is instead."""
-    if name == "(offset)":
-        return (
-            "The model's offset was given as an array, so new rows have none. Put it in the table, "
-            "and fit again with the column's name as the offset."
-        )
     hint = suggestion(name, names) or f" Its columns are {listing(map(repr, names))}."
     return f"The data has no column {name!r}.{hint if names else ''}"
 

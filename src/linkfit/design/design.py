@@ -29,7 +29,7 @@ from linkfit.design.model_matrix import (
     TermVariable,
 )
 from linkfit.design.variables import DataVariable, ResponseVariable, in_order_of
-from linkfit.errors import check_choice
+from linkfit.errors import DataError, check_choice
 from linkfit.formula.binding import Schema, TrainingData
 from linkfit.formula.expressions import (
     DataColumn,
@@ -162,7 +162,10 @@ class Design:
         inputs = self.inputs if with_response else self.new_inputs
         columns = [name for each in inputs.expressions.values() for name in columns_of(each)]
         like = self.notation and self.notation.restricted_to(columns)
-        return open_data(data, expect=columns, like=like)
+        source = open_data(data, expect=columns, like=like)
+        if "(offset)" in columns:
+            source.ask(_check_offset)
+        return source
 
     def rows(self, table: TableChunk) -> Rows:
         """Build the model matrices, response and extras for the complete rows of a chunk."""
@@ -170,6 +173,8 @@ class Design:
 
     def new_rows(self, table: TableChunk) -> Rows:
         """Build the model matrices for the rows of new data with every predictor and offset."""
+        if "(offset)" in self._numeric_columns:
+            _check_offset(table)
         for name in self._numeric_columns:
             if (column := table[name]).kind == "text":
                 from linkfit.io.ambiguity import check_decimal_mark  # which loads all the readers
@@ -314,6 +319,15 @@ def mask_unusable(designs: Sequence[Design], table: TableChunk) -> TableChunk:
     names = {name for each in designs for name in each.response.variables}
     unwanted = ~usable_rows(designs, table)
     return table.with_columns({name: _set_missing(table[name], unwanted) for name in names})
+
+
+def _check_offset(table: TableChunk) -> None:
+    """Refuse new rows for a model whose offset is the column that was made from an array."""
+    if "(offset)" not in table:
+        raise DataError(
+            "The model's offset was given as an array, so new rows have none. Put it in the table, "
+            "and fit again with the column's name as the offset."
+        )
 
 
 def _recode_factors(part: ModelMatrixSpec, frames: Source[ModelFrame]) -> ModelMatrixSpec:
