@@ -34,9 +34,10 @@ from linkfit.io.formats import ReadOptions, open_binary, open_decompressed
 from linkfit.io.grid import blank_rows, column_names
 from linkfit.io.labelled import read_with_missing_codes
 from linkfit.io.layout import MARGIN
+from linkfit.io.numbers import NUMBER_WITH, usual_mark
 from linkfit.io.parquet import cast_to_field, open_parquet, open_shards
 from linkfit.io.stream import default_chunk_rows
-from linkfit.io.values import MISSING, NUMBER_WITH, replace_with_null, usual_mark
+from linkfit.io.values import MISSING, replace_with_null
 
 
 @dataclass(frozen=True)

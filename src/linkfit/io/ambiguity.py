@@ -39,16 +39,9 @@ from linkfit.io.cells import (
     is_among,
     matches,
 )
-from linkfit.io.values import (
-    DATE,
-    MISSING,
-    NUMBER,
-    NUMBER_WITH,
-    PLACES,
-    ambiguous_missing_words,
-    parse_date_formats,
-    parse_numbers,
-)
+from linkfit.io.dates import DATE, parse_date_formats
+from linkfit.io.numbers import NUMBER, NUMBER_WITH, parse_numbers
+from linkfit.io.values import MISSING, PLACES, ambiguous_missing_words
 
 # Past this many distinct values, numbers mixed with words are not taken for categories.
 MOST_CATEGORIES = 30

@@ -34,7 +34,7 @@ from linkfit.io.layout import (
     find_heading,
     first_rows,
 )
-from linkfit.io.values import is_number
+from linkfit.io.numbers import is_number
 from linkfit.messages import worded
 
 # A table has too little prose for the detector to judge: left to itself, it takes many Western

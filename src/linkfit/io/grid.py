@@ -19,8 +19,9 @@ from linkfit.errors import ReadError, listing, no_such_column, read_option
 from linkfit.io.cells import PADDING, CellColumn, bytes_within, clean_text
 from linkfit.io.formats import ReadOptions
 from linkfit.io.layout import Heading, are_row_names, counts_rows
+from linkfit.io.numbers import usual_mark
 from linkfit.io.summary_rows import SummaryCandidates, SummaryRows, find_summaries
-from linkfit.io.values import TypedColumns, to_series, usual_mark
+from linkfit.io.values import TypedColumns, to_series
 
 _MOST_LISTED = 1000
 

@@ -21,8 +21,10 @@ import pyarrow.compute as pc
 from linkfit.data.columns import DURATION, parse_value
 from linkfit.errors import LimitError, ReadError, counted, read_option
 from linkfit.io.cells import PADDING, CellColumn, Spool
+from linkfit.io.dates import DATE
 from linkfit.io.formats import ReadOptions
-from linkfit.io.values import DATE, MISSING, is_number
+from linkfit.io.numbers import is_number
+from linkfit.io.values import MISSING
 
 MOST_COLUMNS = 100_000
 # How many rows at each end of a file are looked at.

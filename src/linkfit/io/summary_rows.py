@@ -23,7 +23,7 @@ import pyarrow.compute as pc
 
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.io.cells import PADDING, CellColumn, bytes_within, cast_or_none, end_bytes, matches
-from linkfit.io.values import NUMBER_WITH, parse_or_nan
+from linkfit.io.numbers import NUMBER_WITH, parse_or_nan
 
 END_ROWS = 1000
 """How many rows at each end of a table are searched for summaries that have no label."""
