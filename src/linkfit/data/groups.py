@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
-from linkfit.arrays import Floats, Integers
+from linkfit.arrays import Floats, Integers, run_starts
 from linkfit.data.columns import Column, Factor
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
@@ -127,7 +127,7 @@ def sum_by_code(codes: Integers, count: int, width: int, values: RowValues) -> F
     totals, order = np.zeros((count, width)), np.argsort(codes, kind="stable")
     stride = max(_WRITTEN_CELLS // (width + 1), 256)
     for rows in np.split(order, range(stride, len(order), stride)) if count else ():
-        starts = np.flatnonzero(np.diff(codes[rows], prepend=-1))
+        starts = run_starts(codes[rows])
         totals[codes[rows[starts]]] += _sum_runs(values(rows), starts)
     return totals
 

@@ -22,7 +22,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from linkfit.arrays import Floats, Integers
+from linkfit.arrays import Floats, Integers, run_starts
 from linkfit.data.passes import Chunks
 from linkfit.data.source import Source
 
@@ -229,7 +229,7 @@ def _merge_bands(scale: GridTransform, *parts: Bands) -> Bands:
     low, high, sums, rows = (np.hstack(column)[..., order] for column in columns)
     step = max(steps)
     keys = np.floor(scale(low) / step) if step else low
-    return Bands(low, high, sums, rows, step).joined(_run_starts(keys))
+    return Bands(low, high, sums, rows, step).joined(run_starts(keys))
 
 
 def _merge_and_coarsen(scale: GridTransform, *parts: Bands) -> Bands:
@@ -240,12 +240,7 @@ def _merge_and_coarsen(scale: GridTransform, *parts: Bands) -> Bands:
     places = scale(bands.low)
 
     def suffices(step: float) -> bool:
-        return step > bands.step and len(_run_starts(np.floor(places / step))) <= MOST_BANDS
+        return step > bands.step and len(run_starts(np.floor(places / step))) <= MOST_BANDS
 
     step = _STEPS[bisect_left(_STEPS, True, key=suffices)]
-    return bands._replace(step=step).joined(_run_starts(np.floor(places / step)))
-
-
-def _run_starts(keys: Floats) -> Integers:
-    """The position at which each run of equal keys starts."""
-    return np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
+    return bands._replace(step=step).joined(run_starts(np.floor(places / step)))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linkfit.arrays import Floats, Integers
+from linkfit.arrays import Floats, Integers, run_starts
 from linkfit.data.columns import cached_attribute
 from linkfit.data.groups import Keys, group_keys
 from linkfit.data.source import Source
@@ -87,8 +87,3 @@ def sort_into_clusters(working: WorkingModel) -> Source[Clusters]:
         return Clusters(batch, keys[own], times, occasions[own])
 
     return Source.of([chunk(slice(*each)) for each in pairwise(ends)], model.rows.threads)
-
-
-def run_starts(values: Keys | Integers) -> Integers:
-    """The positions at which each run of equal values begins."""
-    return np.flatnonzero(np.append(True, values[1:] != values[:-1]))

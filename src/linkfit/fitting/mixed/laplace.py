@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Floats, run_starts
 from linkfit.data.columns import code_type
 from linkfit.data.source import Source
 from linkfit.engine.block_cholesky import every_level, inner
@@ -338,7 +338,7 @@ class _PartLikelihood:
         spread, centre = np.sqrt(modes.precision.inverse[0, 0][0, 0]), modes.standardised[0][0, 0]
         offsets, log_weights = gauss_hermite(self.whole.nodes)
         nodes = centre + offsets[:, None] * spread
-        starts = np.flatnonzero(np.diff(codes, prepend=-1))
+        starts = run_starts(codes)
         counts, eta = np.diff(starts, append=len(codes)), modes.eta.copy()
         scores = np.empty((len(nodes), *eta.shape))
         logliks, slopes = np.empty((2, *nodes.shape))

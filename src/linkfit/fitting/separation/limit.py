@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import qr
 
-from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.arrays import Booleans, Floats, Integers, run_starts
 from linkfit.data.columns import cached_attribute
 from linkfit.engine.objective import RowBatch, RowLikelihood
 from linkfit.fitting.separation.certificates import decide_together, lengths, nonnegative_fit
@@ -233,7 +233,7 @@ def distinct(rows: Floats, tolerance: float) -> tuple[Integers, Integers]:
     projections = rows if rows.shape[1] <= 2 else rows @ _probes(rows.shape[1])
     bits = (np.rint(projections.T * (100 / tolerance)) + 0.0).view(np.uint64)
     groups = pd.factorize(bits[0] ^ pd.util.hash_array(bits[-1]))[0]
-    return np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1)), groups
+    return run_starts(np.maximum.accumulate(groups)), groups
 
 
 def _probes(size: int) -> Floats:
