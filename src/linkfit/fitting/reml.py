@@ -20,7 +20,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import exp, log
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -32,6 +32,7 @@ from linkfit.engine.objective import Evaluation, ParameterLayout, RowBatch, RowL
 from linkfit.engine.optimize import bfgs_warm_start, covariance_factor
 from linkfit.errors import ConvergenceError, DataError, counted, listing
 from linkfit.families.base import Derivatives
+from linkfit.fitting.dispersion import saturated_curve
 from linkfit.fitting.maximize import Maximum, maximise
 from linkfit.fitting.penalties import SmoothingPenalty, predictor_covariances
 from linkfit.fitting.problem import Problem
@@ -287,9 +288,7 @@ class _RemlCriterion:
             return rows - unpenalised
         residual_df, parameters = guess or rows - unpenalised, self.maximum.optimum.parameters
         for _ in range(30):  # Newton's method in the log of the dispersion
-            _, first, second = saturated_loglik(
-                self.inner, parameters, self._deviance / residual_df
-            )
+            _, first, second = saturated_curve(self.inner, parameters, self._deviance / residual_df)
             slope, curvature = (residual_df + unpenalised) / 2 + first, residual_df / 2 - second
             step = float(np.clip(slope / max(curvature, residual_df / 8), -1, 1))
             residual_df *= exp(-step)
@@ -505,26 +504,6 @@ def _maximise_in_box(
 def _logdet_gradient(objective: RowLikelihood, parameters: Floats, root: Floats) -> Floats:
     """The gradient of the information's log-determinant, given a root of its inverse."""
     return objective.batches.sum(partial(_batch_logdet_gradient, objective, parameters, root))
-
-
-def saturated_loglik(
-    objective: RowLikelihood, parameters: Floats, dispersion: float
-) -> tuple[float, float, float]:
-    """The saturated log-likelihood, and its first two derivatives in the log dispersion.
-
-    As in mgcv, a prior weight divides its row's dispersion.
-    """
-    family = objective.family
-
-    def sums(batch: RowBatch) -> Floats:
-        eta, outcome = objective.eta(batch, parameters), batch.outcome
-        plain, shortfall = replace(outcome, prior=None), family.derivatives(outcome, eta, 0).value
-        scales: list[Any] = [dispersion * np.exp(h) / outcome.precision for h in (-_STEP, 0, _STEP)]
-        rows = [family.log_likelihood(plain, eta, scale) - shortfall / scale for scale in scales]
-        return np.sum(outcome.copies * rows, axis=1, where=outcome.copies > 0)
-
-    below, at, above = objective.batches.sum(sums)
-    return at, (above - below) / (2 * _STEP), (above - 2 * at + below) / _STEP**2
 
 
 def _batch_logdet_gradient(

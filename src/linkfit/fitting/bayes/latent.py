@@ -28,7 +28,12 @@ from linkfit.engine.objective import RowBatch
 from linkfit.engine.precisions import precisions, precisions_adjoint
 from linkfit.engine.sparse_cholesky import FactorPattern
 from linkfit.fitting.bayes.priors import JointPrior
-from linkfit.fitting.bayes.transforms import Normaliser, PriorBoundsTransform, PullBack
+from linkfit.fitting.bayes.transforms import (
+    MOST_LOG_DISPERSION,
+    Normaliser,
+    PriorBoundsTransform,
+    PullBack,
+)
 from linkfit.fitting.bayes.variances import VarianceBlock
 from linkfit.fitting.mixed.likelihood import EffectsMatrix
 from linkfit.fitting.penalties import roughness_of
@@ -36,8 +41,6 @@ from linkfit.fitting.problem import Problem
 
 _PRIOR, _ROWS, _VARIANCES = range(3)
 """The kinds of term in ``H``. From the last on, there is one for each entry of each precision."""
-
-_MOST_LOG_DISPERSION = 600
 
 
 class MatrixTerms(NamedTuple):
@@ -239,7 +242,7 @@ class LatentDensity:
         first = int(model.normaliser is not None)
         weights = np.ones(_VARIANCES + len(rest) - first)
         if first:
-            weights[_ROWS] = exp(min(-rest[0], _MOST_LOG_DISPERSION))
+            weights[_ROWS] = exp(min(-rest[0], MOST_LOG_DISPERSION))
         log_scale += precisions(rest[first:], *self._shapes, weights[_VARIANCES:])
         lower = steps.assemble(*self._placed, weights, len(pattern.rows))
         log_scale -= steps.decompose(*pattern.arrays, lower)
@@ -260,7 +263,7 @@ class LatentDensity:
         model, pattern = self.model, self.pattern
         count, size, starts, rows = model.count, len(model.origin), pattern.starts, pattern.rows
         point, x, total, weights, lower, unbounded, (pull, pull_rest) = self.locate(coordinates)
-        if not abs(total + (point[size] if abs(point[size]) < _MOST_LOG_DISPERSION else inf)) < inf:
+        if not abs(total + (point[size] if abs(point[size]) < MOST_LOG_DISPERSION else inf)) < inf:
             return -inf, coordinates
         fit, x_slopes = (
             (self.constant, np.zeros(len(x))) if self.is_quadratic else model.log_likelihood(x)

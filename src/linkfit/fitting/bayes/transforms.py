@@ -7,7 +7,7 @@ barely changes a posterior that is far from its bounds, and so keeps it nearly n
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import exp, floor, inf
 
 import numpy as np
@@ -16,10 +16,9 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.engine.objective import INFEASIBLE, Evaluation, RowBatch, RowLikelihood
-from linkfit.families import Family
 from linkfit.families.links import log_one_minus_exp
-from linkfit.families.outcome import Outcome
 from linkfit.fitting.bayes.priors import JointPrior, LinearConstraints
+from linkfit.fitting.dispersion import saturated_logliks
 
 PullBack = Callable[[Floats], Floats]
 
@@ -27,23 +26,7 @@ PullBack = Callable[[Floats], Floats]
 LogDensity = Callable[[Floats], tuple[float, Floats]]
 
 _CHEBYSHEV_DEGREE = 12
-_MOST_LOG_DISPERSION = 600  # a log-dispersion past which its exponential is about to overflow
-
-
-def log_likelihood(
-    family: Family, outcome: Outcome, eta: Floats, dispersion: Floats | float
-) -> Floats:
-    """The log-likelihood of one copy of each row.
-
-    A prior weight divides the dispersion, as in `Family.law`.
-
-    R's gamma likelihood takes a weight as so many copies, which would make the posterior's width
-    depend on the unit of the weights.
-    """
-    if not family.estimates_dispersion:
-        return family.log_likelihood(outcome, eta, 1.0)
-    row_dispersion = dispersion / np.where(outcome.precision == 0, 1.0, outcome.precision)
-    return family.log_likelihood(replace(outcome, prior=None), eta, row_dispersion)  # type: ignore[arg-type]
+MOST_LOG_DISPERSION = 600  # a log-dispersion past which its exponential is about to overflow
 
 
 @dataclass(frozen=True)
@@ -75,16 +58,7 @@ class Normaliser:
         return value, 2 * slope
 
     def _exact(self, log_dispersions: Floats) -> Floats:
-        family, dispersions = self.objective.family, np.exp(log_dispersions)
-
-        def totals(batch: RowBatch) -> Floats:
-            outcome, eta = batch.outcome, batch.eta(self.parameters)
-            copies, relative = outcome.copies, family.derivatives(outcome, eta, 0).value
-            rows = (log_likelihood(family, outcome, eta, each) for each in dispersions)
-            whole = [np.sum(copies * each, where=copies > 0) for each in rows]
-            return whole - outcome.weigh(relative).sum() / dispersions
-
-        return self.objective.batches.sum(totals)
+        return saturated_logliks(self.objective, self.parameters, np.exp(log_dispersions))
 
 
 def log_posterior(
@@ -103,7 +77,7 @@ def log_posterior(
     def with_dispersion(point: Floats) -> tuple[float, Floats]:
         assert normaliser
         log_dispersion = float(point[-1])
-        if not abs(log_dispersion) < _MOST_LOG_DISPERSION:
+        if not abs(log_dispersion) < MOST_LOG_DISPERSION:
             return -inf, point
         (value, gradient), (prior_value, total_gradient) = likelihood(point[:-1]), log_prior(point)
         precision, (level, slope) = exp(-log_dispersion), normaliser(log_dispersion)

@@ -23,6 +23,7 @@ from linkfit.data.source import Source
 from linkfit.engine.block_cholesky import every_level, inner
 from linkfit.engine.objective import RowBatch, RowLikelihood
 from linkfit.families.base import Derivatives
+from linkfit.fitting.dispersion import saturated_curve
 from linkfit.fitting.mixed.likelihood import (
     EffectModes,
     EffectsMatrix,
@@ -33,7 +34,6 @@ from linkfit.fitting.mixed.likelihood import (
     transform_blocks,
 )
 from linkfit.fitting.problem import WorkingModel, concatenate_rows, take_rows
-from linkfit.fitting.reml import saturated_loglik
 
 _PART_ROWS = 25_000  # about as many as a core's cache holds
 _MODE_TOLERANCE = 1e-8  # in the linear predictor; the last step is then taken to first order
@@ -136,7 +136,7 @@ class LaplaceLikelihood(MarginalLikelihood):
         values, gradients, slopes, by_part, modes = zip(*shares, strict=True)
         value, slope = sum(values) - self.ridge @ coefficients**2 / 2, [sum(slopes)] * dispersed
         if dispersed:
-            saturated, first, _ = saturated_loglik(self.objective, coefficients, 1 / weight)
+            saturated, first, _ = saturated_curve(self.objective, coefficients, 1 / weight)
             value, slope = value + saturated, [slope[0] + first]
         factor_gradients = [np.sum(each, axis=0) for each in zip(*by_part, strict=True)]
         own = self.structure.coordinates(factor_gradients)

@@ -13,7 +13,7 @@ from linkfit.errors import NotApplicableError, import_optional
 from linkfit.fitting.bayes.effects import PosteriorEffects
 from linkfit.fitting.bayes.parameters import named_draws
 from linkfit.fitting.bayes.sampling import PosteriorFit, Sampling
-from linkfit.fitting.bayes.transforms import log_likelihood
+from linkfit.fitting.dispersion import log_likelihood
 from linkfit.fitting.fit import Fit, PredictionRows, check_fits
 from linkfit.fitting.uncertainty import (
     DrawBlock,
