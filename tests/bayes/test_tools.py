@@ -14,7 +14,7 @@ from scipy import special, stats
 
 import linkfit as lf
 from linkfit.errors import import_optional
-from linkfit.fitting.bayes.sample import pareto_smooth
+from linkfit.fitting.bayes.psis import pareto_smooth
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
 from linkfit.fitting.uncertainty import NormalApproximation, summarise_draws
 from linkfit.result import Result

@@ -11,7 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.data.table import row_name
 from linkfit.display import Displayed, TextTable
 from linkfit.errors import SamplingWarning, counted, warn_caller
-from linkfit.fitting.bayes.sample import pareto_k_threshold, pareto_smooth
+from linkfit.fitting.bayes.psis import pareto_k_threshold, pareto_smooth
 from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.inference.posterior.draws import log_likelihoods, posterior_of
 from linkfit.inference.prediction.rows import RowColumns, gather_rows
