@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -413,8 +413,14 @@ def open_model(
     earlier = data if isinstance(data, PreparedModel) else None
     rows = earlier.model.data if earlier else data
     source = open_data(rows, attach=arrays, expect=map(str, mentions), threads=threads)
+    for role, name in names.items():
+        if name == f"({role})" and not source.ask(partial(_has_column, name)):
+            raise OptionError(
+                f"The fit was given its {role} as an array, which other rows do not have. Give "
+                f"{role}= again, with the new data."
+            )
     if (offset := names.get("offset")) is not None:
-        is_column = source.ask(lambda table: offset in table)
+        is_column = source.ask(partial(_has_column, offset))
         formula = add_offset(formula, offset_term(offset, is_column=is_column))
     # Classes are read from the response as levels, and other responses as numbers.
     design_key = tuple(parts.items()), tuple(numeric.items()), required, family.kind.is_categorical
@@ -435,6 +441,10 @@ def open_model(
     if family.kind.is_categorical:
         check_classes(model.design, model.family, model.rows)
     return PreparedModel(model, (design.formula, design_key)), names
+
+
+def _has_column(name: str, table: TableChunk) -> bool:
+    return name in table
 
 
 def issue_warnings(fit: Fit) -> None:

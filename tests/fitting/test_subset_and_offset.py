@@ -149,3 +149,11 @@ def test_an_array_of_offsets_cannot_serve_new_rows():
     m = lf.glm("Claims ~ Age", CARS, "poisson", offset=np.log(CARS.Holders))
     with pytest.raises(lf.DataError, match="offset was given as an array"):
         m.predict(CARS.head())
+
+
+@pytest.mark.parametrize("role", ["offset", "weights", "frequency"])
+def test_a_refit_to_other_rows_takes_no_column_for_an_array(role):
+    m, other = lf.lm("bwt ~ smoke", BIRTHS, **{role: BIRTHS.age}), BIRTHS.assign(**{role: 2})
+    with pytest.raises(lf.OptionError, match=f"Give {role}= again"):
+        m.update(data=other)
+    assert_same(m.update(data=other, **{role: other.age}), m)
