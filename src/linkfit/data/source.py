@@ -115,13 +115,17 @@ class Source(Generic[Chunk]):
         self._check_pairable(other)
         return self._with_makers([*map(_PairedChunk, self.makers, other.makers)])
 
+    def gather(self) -> list[Chunk]:
+        """Compute every chunk, and return them all."""
+        return list(self.each(lambda chunk: chunk))
+
     def held(self) -> "Source[Chunk]":
         """Compute every chunk once, and store the results where the rows are.
 
         Use it only for chunks that are small in total and are not views of the table, such as a
         sample.
         """
-        return Source.of(list(self.each(lambda chunk: chunk)), self.threads)
+        return Source.of(self.gather(), self.threads)
 
     def cached(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
         """Compute and cache as many chunks as fit in `CACHE_BYTES`. The rest stay lazy.
@@ -133,7 +137,7 @@ class Source(Generic[Chunk]):
             return self
         if len(self) == 1:
             return self._with_makers([_StoredChunk(first)])
-        held = [first, *self._with_makers(self.makers[1:room]).each(lambda chunk: chunk)]
+        held = [first, *self._with_makers(self.makers[1:room]).gather()]
         return self._with_makers([*map(_StoredChunk, held), *self.makers[room:]])
 
     @contextmanager

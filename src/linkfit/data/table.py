@@ -107,7 +107,7 @@ def cut_into_chunks(
 
 def join_chunks(source: Source[TableChunk]) -> TableChunk:
     """All the rows of a table in memory, as one chunk."""
-    first, *_ = tables = list(source.each(lambda table: table))
+    first, *_ = tables = source.gather()
     if len(tables) == 1:
         return first
     assert all(table._store is first._store for table in tables)

@@ -211,7 +211,7 @@ def check_refittable(fit: Fit, tool: str) -> None:
 
 def all_rows(model: Model) -> Rows:
     """The rows of a model that is in memory, as one chunk."""
-    return concatenate_rows(list(model.rows.each(lambda rows: rows)))
+    return concatenate_rows(model.rows.gather())
 
 
 def can_stack(fit: Fit) -> bool:

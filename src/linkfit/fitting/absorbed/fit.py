@@ -93,7 +93,7 @@ def fit_absorbed(
 ) -> dict[str, Any]:
     """Fit the model, or only these of its columns. Returns the fields of a `Fit`."""
     _check_model(model, method)
-    design, chunks = model.design, list(model.rows.each(lambda rows: rows))
+    design, chunks = model.design, model.rows.gather()
     kept = (columns or {}).get("mean", range(design.parts["mean"].width))
     found, used, fitted = _fit_informative(model, chunks, kept)
     indicators = found.likelihood.indicators
@@ -176,9 +176,7 @@ def _likelihood(
         return replace(rows, parts={"mean": replace(rows.parts["mean"], numeric=(), coded=())})
 
     chunks = list(map(without_columns, chunks))
-    rows = concatenate_rows(
-        chunks if kept is None else list(_select(chunks, kept).each(lambda r: r))
-    )
+    rows = concatenate_rows(chunks if kept is None else _select(chunks, kept).gather())
     sizes = [each.size for each in model.design.absorbed]
     indicators = Indicators(rows.absorbed, sizes, model.rows.threads if chunks[1:] else 1)
     outcome = model.family.outcome_of(rows)
@@ -204,7 +202,7 @@ def with_rows(model: Model, chunks: list[Rows], kept: Booleans, estimable: Estim
     """The model of the rows that are kept. Its design leaves the others out of any table."""
     design, dropped, totals = model.design, len(kept) - int(kept.sum()), model.totals
     if dropped:
-        chunks = list(_select(chunks, kept).each(lambda rows: rows))
+        chunks = _select(chunks, kept).gather()
         outcomes = map(model.family.outcome_of, chunks)
         sums = np.sum(
             [[o.copies.sum(), o.weigh(1.0).sum(), o.weigh(o.y).sum()] for o in outcomes], 0
@@ -218,7 +216,7 @@ def with_rows(model: Model, chunks: list[Rows], kept: Booleans, estimable: Estim
     )
     data, rows = model.data, Source.of(chunks, model.rows.threads)
     if not data.in_memory:  # a file's chunks read a column when it is first asked for
-        data = Source.of(list(data.each(lambda table: table)), data.threads)
+        data = Source.of(data.gather(), data.threads)
     return Model(model.family, design, data, rows, totals, ABSORBED)
 
 

@@ -54,7 +54,7 @@ class MultilevelSampler:
             block_diag(*(_centring(b, centred) for b in blocks if b.grouping is grouping))
             for grouping in groupings
         ]
-        rows = concatenate_rows(list(problem.model.rows.each(lambda chunk: chunk)))
+        rows = concatenate_rows(problem.model.rows.gather())
         effects = None
         if groupings:
             effects = EffectsMatrix.of(rows, transforms, [range(each.size) for each in groupings])

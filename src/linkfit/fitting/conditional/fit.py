@@ -125,7 +125,7 @@ def _drop_uninformative(model: Model) -> tuple[Model, int, list[Note]]:
             f"{len(others) + 1}. Move {others[0].name} into the terms, as a factor; or, if the "
             f"rows were matched on both, write {grouping.name}^{others[0].name}."
         )
-    chunks = list(model.rows.each(lambda rows: rows))
+    chunks = model.rows.gather()
     whole, response = concatenate_rows(chunks), model.design.response.label
     outcome, sets = model.family.outcome_of(whole), Indicators(whole.absorbed, [grouping.size])
     shares = np.array([outcome.y, 1 - outcome.y])
@@ -154,7 +154,7 @@ def _drop_uninformative(model: Model) -> tuple[Model, int, list[Note]]:
 
 def _build_problem(model: Model, columns: Mapping[str, Sequence[int]] | None) -> Problem:
     """Centre the columns within the sets, which changes nothing but their rounding."""
-    rows, design = concatenate_rows(list(model.rows.each(lambda rows: rows))), model.design
+    rows, design = concatenate_rows(model.rows.gather()), model.design
     outcome = model.family.outcome_of(rows)
     sets = Indicators(rows.absorbed, [design.absorbed[0].size])
     kept = (columns or {}).get("mean", range(design.parts["mean"].width))

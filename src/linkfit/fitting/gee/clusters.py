@@ -73,7 +73,7 @@ def sort_into_clusters(working: WorkingModel) -> Source[Clusters]:
         return group_keys(table.take(rows.places - table.start), model.design.inputs.required)
 
     keys = np.concatenate(list(model.data.zip(model.rows).each(keys_of)))
-    rows = concatenate_rows(list(model.rows.each(lambda chunk: chunk)))
+    rows = concatenate_rows(model.rows.gather())
     used = np.flatnonzero(model.family.outcome_of(rows).copies)
     times, occasions = np.unique(rows.extras.get("time", 0.0 * keys)[used], return_inverse=True)
     order = np.lexsort([occasions, keys[used]])

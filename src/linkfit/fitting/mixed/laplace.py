@@ -89,7 +89,7 @@ class IndependentRows:
     def split(working: WorkingModel, transforms: Sequence[Floats]) -> Iterator["IndependentRows"]:
         """Share out the levels of a single grouping. With several, all the rows are one part."""
         model, groupings = working.model, working.model.design.groupings
-        rows = concatenate_rows(list(model.rows.each(lambda chunk: chunk)))
+        rows = concatenate_rows(model.rows.gather())
         if len(groupings) > 1:
             ranges = [range(each.size) for each in groupings]
             z = EffectsMatrix.of(rows, transforms, ranges, model.rows.threads)

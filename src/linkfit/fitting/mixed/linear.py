@@ -59,7 +59,7 @@ class LinearSums:
             zz, zx = combine(working, transforms[0], origin)
             pattern = BlockPattern([np.arange(zz.shape[2])], [zz.shape[1:]])
             return LinearSums(pattern, {(0, 0): zz}, [zx], xx, origin, log_weights)
-        rows = concatenate_rows(list(model.rows.each(lambda r: r)))
+        rows = concatenate_rows(model.rows.gather())
         levels = [range(each.size) for each in groupings]
         z = EffectsMatrix.of(rows, transforms, levels, model.rows.threads)
         z.check_size(groupings)
