@@ -338,12 +338,7 @@ def _design_for(shared: Design, data: Source[TableChunk]) -> Design:
         rows_used=cases.complete,
         missing=dict(cases.missing),
     )
-    if not design.groupings:
-        return design
-    others = {name: part.formula for name, part in design.parts.items() if name != "mean"}
-    own = Design.learn(design.formula, data, parts=others, extras=design.inputs.extras)
-    pairs = zip(own.groupings, design.groupings, strict=True)
-    return replace(design, groupings=tuple(replace(new, terms=old.terms) for new, old in pairs))
+    return replace(design, groupings=design.relearn(data).groupings) if design.groupings else design
 
 
 def _recoded(own: Design, shared: Design) -> Iterator[tuple[str, TermVariable]]:

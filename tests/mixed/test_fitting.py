@@ -182,7 +182,7 @@ def test_sharing_the_levels_among_threads_changes_nothing(name, monkeypatch):
 
 @pytest.mark.parametrize("large", [streamed, dask_frame])
 def test_a_linear_model_with_one_grouping_needs_no_memory(large):
-    d = DATA.assign(g="id" + DATA.g.astype(str), y=DATA.y.mask(DATA.index == 7))
+    d = DATA.assign(g="id" + DATA.g.astype(str), y=DATA.y.mask(DATA.index <= len(DATA) / 3))
     with pretend_cluster():
         whole, parts = (fit("REML", "x + (x | g)", rows, weights="w") for rows in (d, large(d)))
         assert_same(parts, whole)

@@ -157,6 +157,14 @@ class Design:
         design = Design(**fields)
         return design.with_references_in(data) if cases.weightless else design
 
+    def relearn(self, data: Source[TableChunk]) -> "Design":
+        """Learn the same formulas from other rows. Random effects keep their columns."""
+        others = {name: part.formula for name, part in self.parts.items() if name != "mean"}
+        extras, required = self.inputs.extras, self.inputs.required
+        new = Design.learn(self.formula, data, parts=others, extras=extras, required=required)
+        pairs = zip(new.groupings, self.groupings, strict=True)
+        return replace(new, groupings=tuple(replace(own, terms=old.terms) for own, old in pairs))
+
     def open(self, data: object, *, with_response: bool = False) -> Source[TableChunk]:
         """Open new data for the model. A file is read with the training file's notation."""
         inputs = self.inputs if with_response else self.new_inputs

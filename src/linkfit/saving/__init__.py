@@ -443,11 +443,7 @@ def _restore_design(design: Design, data: Source[TableChunk], withheld: Sequence
     unnamed = any(isinstance(each, UnnamedGrouping) for each in design.groupings)
     if not (withheld or unnamed):
         return design
-    others = {name: part.formula for name, part in design.parts.items() if name != "mean"}
-    inputs = design.inputs
-    relearned = Design.learn(
-        design.formula, data, parts=others, extras=inputs.extras, required=inputs.required
-    )
+    relearned = design.relearn(data)
     if unnamed:
         design = _with_groups_of(relearned, design)
     found = {name: relearned.variables[name] for name in withheld}
@@ -461,13 +457,8 @@ def _with_groups_of(relearned: Design, design: Design) -> Design:
         design.new_inputs.expressions
     )
     expressions = {key: each if key in keys else saved[key] for key, each in found.items()}
-    groupings = tuple(
-        replace(new, terms=old.terms)
-        for new, old in zip(relearned.groupings, design.groupings, strict=True)
-    )
-    return replace(
-        design, inputs=replace(design.inputs, expressions=expressions), groupings=groupings
-    )
+    inputs = replace(design.inputs, expressions=expressions)
+    return replace(design, inputs=inputs, groupings=relearned.groupings)
 
 
 def _wrong_data_error(difference: str) -> DataError:
