@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -55,3 +57,16 @@ def test_imports_make_no_cycle():
         )
         graph[name] = {inner if inner in TREES else outer for inner, outer in pairs} - upward
     TopologicalSorter(graph).prepare()
+
+
+def test_an_ordinary_fit_imports_no_other_kind_of_fitter():
+    script = (
+        "import sys, linkfit as lf; d = lf.datasets.load('birthwt')\n"
+        "repr(lf.glm('low ~ age', d, 'binomial')), repr(lf.lm('bwt ~ age', d, vcov='HC3'))\n"
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    kinds = "mixed", "absorbed", "gee", "conditional", "bayes", "pooling", "elastic_net.fit"
+    others = tuple(f"linkfit.fitting.{kind}" for kind in kinds)
+    assert "linkfit.fitting.fit" in loaded
+    assert [name for name in loaded if name.startswith(others)] == []

@@ -24,7 +24,7 @@ from linkfit.fitting.uncertainty import (
     UncertaintyLabels,
 )
 
-BOOTSTRAP_TESTS = "bootstrap, by inverting the percentile interval (or beyond every refit, Wald's)"
+_TESTS = "bootstrap, by inverting the percentile interval (or beyond every refit, Wald's)"
 
 FAR_STEPS = 1e4  # along a diverging direction, after which even a Cauchy link is near its limit
 
@@ -91,7 +91,9 @@ class BootstrapDraws(Draws):
     @property
     def terms(self) -> UncertaintyLabels:  # type: ignore[override]
         kind = "parametric " * (self.resampling.kind == "parametric") + "bootstrap"
-        return UncertaintyLabels(adjective=f"{kind} confidence", intervals=f"{kind} percentile")
+        return UncertaintyLabels(
+            adjective=f"{kind} confidence", intervals=f"{kind} percentile", tests=_TESTS
+        )
 
     @property
     def test_df(self) -> float:  # type: ignore[override]

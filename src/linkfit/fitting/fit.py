@@ -452,6 +452,11 @@ def precompute_statistics(fit: Fit) -> None:
         getattr(fit.statistics, name)
 
 
+def any_table(fit: Fit) -> Fit:
+    """A fit with rows, for what all the completed tables share: the first's, or else itself."""
+    return fit.fits[0] if fit.fits else fit
+
+
 def check_fits(tool: str, fits: Sequence[object]) -> None:
     """Refuse arguments that are not fitted models."""
     for position, fit in enumerate(fits, 1):

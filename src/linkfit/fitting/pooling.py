@@ -155,15 +155,3 @@ def _pool_group(tables: Sequence[tuple[Floats, GroupEffects]], has_levels: bool)
     gaps = modes - modes.mean(axis=0)
     between = np.einsum("til,tjl->ijl", gaps, gaps) * (1 + 1 / count) / (count - 1)
     return replace(pooled, modes=modes.mean(axis=0), mode_covariances=within / count + between)
-
-
-def pooled_df(fit: Fit) -> BarnardRubinDf:
-    """The degrees of freedom of a pooled fit."""
-    own_df = fit.uncertainty.own_df
-    assert isinstance(own_df, BarnardRubinDf)
-    return own_df
-
-
-def any_table(fit: Fit) -> Fit:
-    """A fit with rows, for what all the completed tables share: the first's, or else itself."""
-    return fit.fits[0] if fit.fits else fit

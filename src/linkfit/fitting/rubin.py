@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
+from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import DegreesOfFreedom, Estimates
 
 
@@ -128,3 +129,10 @@ def pool_vectors(
 def joined_root(roots: Sequence[Floats]) -> Floats:
     """A square root of the sum of some covariances, from the roots of each."""
     return np.asarray(np.linalg.qr(np.hstack(roots).T, "r")).T
+
+
+def pooled_df(fit: Fit) -> BarnardRubinDf:
+    """The degrees of freedom of a pooled fit."""
+    own_df = fit.uncertainty.own_df
+    assert isinstance(own_df, BarnardRubinDf)
+    return own_df

@@ -65,6 +65,9 @@ class UncertaintyLabels(NamedTuple):
     intervals: str | None = None
     """The method of all its intervals, if it has only one."""
 
+    tests: str | None = None
+    """The same for its tests."""
+
 
 class DegreesOfFreedom(Protocol):
     """Degrees of freedom that depend on what is estimated."""

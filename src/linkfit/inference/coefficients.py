@@ -16,9 +16,7 @@ from scipy import special
 from linkfit.arrays import Booleans, Floats
 from linkfit.errors import ConvergenceError, NotApplicableError, check_choice
 from linkfit.families import Predictor
-from linkfit.fitting.bootstrap import BOOTSTRAP_TESTS
-from linkfit.fitting.fit import Fit
-from linkfit.fitting.pooling import any_table
+from linkfit.fitting.fit import Fit, any_table
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import NormalApproximation, Uncertainty, critical_value
 from linkfit.inference.profile import OF_ROWS, Profiler, finite_signed_roots
@@ -118,7 +116,7 @@ def _build_table(fit: Fit, level: float) -> pd.DataFrame:
             "conf_high": found.ends[:, 1],
         }
     )
-    table.attrs.update(intervals=found.method, tests=BOOTSTRAP_TESTS if fit.sample else tests)
+    table.attrs.update(intervals=found.method, tests=fit.uncertainty.terms.tests or tests)
     return table
 
 

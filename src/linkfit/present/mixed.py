@@ -6,7 +6,6 @@ from functools import cached_property
 
 from linkfit.design.groups import Grouping
 from linkfit.errors import NotApplicableError, listing
-from linkfit.fitting.bootstrap import BOOTSTRAP_TESTS
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.mixed.degrees_of_freedom import FEW_GROUPS
 from linkfit.fitting.mixed.effects import GroupEffects
@@ -104,8 +103,8 @@ def degrees_of_freedom(fit: Fit) -> str | None:
 
 def tests_sentence(fit: Fit) -> str:
     """A summary's sentence on the tests of the coefficients."""
-    if fit.sample:
-        return f"Tests: {BOOTSTRAP_TESTS}."
+    if tests := fit.uncertainty.terms.tests:
+        return f"Tests: {tests}."
     if (df := degrees_of_freedom(fit)) is None:
         return "Tests: Wald z."
     other = "" if fit.is_linear else f"; {mention('test', 'z')} gives lme4's z tests"

@@ -18,8 +18,8 @@ from linkfit.design.model_frame import ModelFrameSpec
 from linkfit.design.variables import DataVariable
 from linkfit.engine.indicators import Indicators
 from linkfit.errors import NotApplicableError
-from linkfit.fitting.fit import Fit
-from linkfit.fitting.pooling import any_table, pool_fits, pooled_df
+from linkfit.fitting.fit import Fit, any_table
+from linkfit.fitting.rubin import pooled_df
 from linkfit.formula.expressions import raw_columns, source_column
 from linkfit.inference.absorbed.dummies import fitted_levels, with_dummies
 from linkfit.inference.absorbed.table import estimated_effects
@@ -62,6 +62,8 @@ def dummy_view(fit: Fit, tool: str = "This", instead: str = _INSTEAD) -> Fit:
 
 def _pooled_view(fit: Fit, tables: Sequence[Fit]) -> Fit:
     """Pool the tables' fits with dummy columns. What has no variance in those has none here."""
+    from linkfit.fitting.pooling import pool_fits
+
     fields = pool_fits(tables, large_sample=pooled_df(fit).complete == inf)
     if isinstance(first := tables[0].uncertainty, DeficientSandwich):
         fields["uncertainty"] = replace(first, **vars(fields["uncertainty"]))

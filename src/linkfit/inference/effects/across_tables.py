@@ -11,8 +11,7 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.pooling import pooled_df
-from linkfit.fitting.rubin import PooledValues
+from linkfit.fitting.rubin import PooledValues, pooled_df
 from linkfit.fitting.uncertainty import Estimates, Quantity
 
 

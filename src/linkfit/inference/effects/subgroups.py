@@ -15,8 +15,7 @@ from linkfit.data.columns import FACTOR_KINDS
 from linkfit.design.model_matrix import Term
 from linkfit.display import Displayed, TextTable, UntruncatedFrame, p_value
 from linkfit.errors import NotApplicableError, OptionError, listing
-from linkfit.fitting.fit import Fit, check_fits
-from linkfit.fitting.pooling import any_table
+from linkfit.fitting.fit import Fit, any_table, check_fits
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.formula.expressions import DataColumn
 from linkfit.formula.parser import quote_name

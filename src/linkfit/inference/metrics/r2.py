@@ -18,9 +18,8 @@ from linkfit.errors import (
 )
 from linkfit.families.base import Family, restore_infinities
 from linkfit.families.outcome import Outcome
-from linkfit.fitting.fit import Fit, check_fits, fit_model
+from linkfit.fitting.fit import Fit, any_table, check_fits, fit_model
 from linkfit.fitting.model import Model
-from linkfit.fitting.pooling import any_table
 from linkfit.inference.metrics.evaluation import EvaluationChunk, EvaluationSet
 
 

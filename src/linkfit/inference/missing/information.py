@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.pooling import pooled_df
+from linkfit.fitting.rubin import pooled_df
 from linkfit.messages import Message, worded
 
 _MANY_DROPPED = 0.1

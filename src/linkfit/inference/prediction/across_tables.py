@@ -13,8 +13,7 @@ from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.families import Link
 from linkfit.fitting.fit import Fit, PredictionRows
-from linkfit.fitting.pooling import pooled_df
-from linkfit.fitting.rubin import PooledValues
+from linkfit.fitting.rubin import PooledValues, pooled_df
 from linkfit.inference.prediction.rows import OutputPath, RowWise, positions_in_chunk
 
 

@@ -20,8 +20,7 @@ from linkfit.families.averaged import conditional_eta, conditional_family
 from linkfit.families.base import restore_infinities
 from linkfit.families.laws import Law
 from linkfit.families.outcome import is_fractional
-from linkfit.fitting.fit import Fit, PredictionRows
-from linkfit.fitting.pooling import any_table
+from linkfit.fitting.fit import Fit, PredictionRows, any_table
 from linkfit.fitting.uncertainty import PosteriorDraws
 from linkfit.formula.expressions import DataColumn, Expression, evaluate, raw_columns
 from linkfit.formula.values import arrays_of

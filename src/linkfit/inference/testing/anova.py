@@ -10,8 +10,7 @@ import pandas as pd
 from linkfit.display import UntruncatedFrame
 from linkfit.errors import NotApplicableError, OptionError, check_choice, check_names
 from linkfit.families import family_between
-from linkfit.fitting.fit import Fit, check_fits, fit_model
-from linkfit.fitting.pooling import any_table
+from linkfit.fitting.fit import Fit, any_table, check_fits, fit_model
 from linkfit.fitting.problem import WorkingModel
 from linkfit.inference.mixed.nesting import added_effects
 from linkfit.inference.mixed.tests import compare_nested

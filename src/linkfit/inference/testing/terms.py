@@ -11,14 +11,10 @@ from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats
 from linkfit.design.model_matrix import ModelMatrixSpec, Term
-from linkfit.errors import (
-    ConvergenceError,
-    NotApplicableError,
-)
-from linkfit.fitting.fit import Fit, fit_model
+from linkfit.errors import ConvergenceError, NotApplicableError
+from linkfit.fitting.fit import Fit, any_table, fit_model
 from linkfit.fitting.maximize import maximise
 from linkfit.fitting.model import Model
-from linkfit.fitting.pooling import any_table
 from linkfit.fitting.problem import WorkingModel, build_problem
 from linkfit.inference.covariance.sandwich import apply_same_standard_errors
 from linkfit.inference.mixed.likelihoods import max_loglik, refit_by_ml

@@ -10,8 +10,8 @@ from scipy import linalg, special
 
 from linkfit.arrays import Floats
 from linkfit.errors import ConvergenceError, NotApplicableError
-from linkfit.fitting.fit import Fit
-from linkfit.fitting.pooling import any_table, pooled_df
+from linkfit.fitting.fit import Fit, any_table
+from linkfit.fitting.rubin import pooled_df
 from linkfit.fitting.uncertainty import Quantity
 
 _NEGLIGIBLE = 1e-6  # a ratio of robust to model-based standard error that is only rounding

@@ -12,9 +12,8 @@ from linkfit import formatting
 from linkfit.arrays import Booleans, Floats
 from linkfit.design.model_matrix import Rows
 from linkfit.errors import NotApplicableError, listing
-from linkfit.fitting.fit import Fit
+from linkfit.fitting.fit import Fit, any_table
 from linkfit.fitting.mixed.effects import GroupEffects
-from linkfit.fitting.pooling import any_table
 from linkfit.inference.metrics.r2 import r2
 from linkfit.inference.mixed.components import variance_components
 from linkfit.inference.mixed.explained import icc

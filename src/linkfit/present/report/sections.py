@@ -25,8 +25,7 @@ from linkfit.errors import (
     type_name,
 )
 from linkfit.files import write_atomic
-from linkfit.fitting.fit import Fit
-from linkfit.fitting.pooling import any_table
+from linkfit.fitting.fit import Fit, any_table
 from linkfit.inference.diagnostics.check import check, check_title
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.variables import VariableUsage, parse_variables, term_variables

@@ -10,8 +10,7 @@ import pandas as pd
 
 from linkfit.display import Displayed, TextTable, number, p_clause, p_value
 from linkfit.errors import counted, listing
-from linkfit.fitting.fit import Fit
-from linkfit.fitting.pooling import any_table
+from linkfit.fitting.fit import Fit, any_table
 from linkfit.fitting.statistics import Coefficient
 from linkfit.inference.coefficients import (
     consistent_tidy,
