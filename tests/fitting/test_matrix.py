@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from linkfit.design.model_matrix import CodedBlock, MatrixBlocks, NumericBlock
 from linkfit.engine.matrix import BlockMatrix
 
-ROWS = 1500
+ROWS = 1503
 
 
 def matrix(rng, numeric, coded):

@@ -22,12 +22,15 @@ from zlib import crc32
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 
 from linkfit.arrays import Floats, Integers
 from linkfit.engine.compiled_families import LOG_LINEAR, LOGISTIC
+from linkfit.engine.simd import LANES, load, pointer_to, prefetch, store, total, vector_of
 
 Function = Callable[..., Any]
+
+RUN = 512
+"""The rows that are worked on at a time. They stay in the cache, while the next are prefetched."""
 
 _OPTIONS = {
     "nogil": True,
@@ -64,17 +67,15 @@ def _inline(function: Function) -> Function:
     return numba.njit(forceinline=True, **options)(function)
 
 
-def _pointer(context: Any, address: Any) -> Any:
-    kind = numba.types.CPointer(numba.float64)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(kind))
-
-    return kind(address), generate
-
-
-_pointer_to: Function = intrinsic(_pointer)
-"""Within a kernel, convert an address to a pointer to float64."""
+@_inline
+def _four(columns: Integers, first: int, start: int) -> Any:
+    """Pointers to four consecutive columns, at the row ``start``."""
+    return (
+        pointer_to(columns[first] + 8 * start),
+        pointer_to(columns[first + 1] + 8 * start),
+        pointer_to(columns[first + 2] + 8 * start),
+        pointer_to(columns[first + 3] + 8 * start),
+    )
 
 
 @_inline
@@ -83,14 +84,14 @@ def _value(values: Integers | None, block: int, row: int) -> float:
 
     Plain factors have no values, and get kernels of their own with nothing to multiply.
     """
-    return 1.0 if values is None else _pointer_to(values[block])[row]
+    return 1.0 if values is None else pointer_to(values[block])[row]
 
 
 @kernel
-def look_up(table: Integers, codes: Integers, block: int, indices: Integers) -> None:
-    """``indices[:, block] = table[codes]``."""
+def look_up(table: Integers, codes: Integers, out: Integers) -> None:
+    """``out[:] = table[codes]``."""
     for i in range(len(codes)):
-        indices[i, block] = table[codes[i]]
+        out[i] = table[codes[i]]
 
 
 @kernel
@@ -103,24 +104,24 @@ def add_product(
     coefficients: Floats,
     out: Floats,
 ) -> None:
-    """``out += [X, Z] @ coefficients``, for the rows from ``start`` on.
-
-    The columns come in fours, which keeps several reads from memory going at once.
-    """
-    byte_offset = 8 * start
-    for j in range(0, len(columns), 4):
-        a, b = _pointer_to(columns[j] + byte_offset), _pointer_to(columns[j + 1] + byte_offset)
-        c, d = _pointer_to(columns[j + 2] + byte_offset), _pointer_to(columns[j + 3] + byte_offset)
+    """``out += [X, Z] @ coefficients``, for the rows from ``start`` on."""
+    sums, whole = pointer_to(out.ctypes.data), len(out) // LANES * LANES
+    for j in range(0, len(numeric), 4):
+        a, b, c, d = _four(columns, j, start)
         fa, fb = coefficients[numeric[j]], coefficients[numeric[j + 1]]
         fc, fd = coefficients[numeric[j + 2]], coefficients[numeric[j + 3]]
-        for i in range(len(out)):
+        for i in range(0, whole, LANES):
+            prefetch(a, i + RUN)
+            prefetch(b, i + RUN)
+            terms = fa * load(a, i) + fb * load(b, i) + fc * load(c, i) + fd * load(d, i)
+            store(sums, i, load(sums, i) + terms)
+        for i in range(whole, len(out)):
             out[i] += fa * a[i] + fb * b[i] + fc * c[i] + fd * d[i]
-    run_indices = indices[start:]
-    for i in range(len(out) if indices.shape[1] else 0):
-        total = out[i]
-        for s in range(indices.shape[1]):
-            total += coefficients[run_indices[i, s]] * _value(values, s, start + i)
-        out[i] = total
+    for s in range(0, len(indices), 2):
+        first, second = indices[s, start:], indices[s + 1, start:]
+        for i in range(len(out)):
+            x, y = _value(values, s, start + i), _value(values, s + 1, start + i)
+            out[i] += coefficients[first[i]] * x + coefficients[second[i]] * y
 
 
 @kernel
@@ -134,32 +135,40 @@ def add_transposed(
     out: Floats,
 ) -> None:
     """``out += [X, Z].T @ vector``, for the rows from ``start`` on."""
-    byte_offset = 8 * start
-    for j in range(0, len(columns), 4):
-        a, b = _pointer_to(columns[j] + byte_offset), _pointer_to(columns[j + 1] + byte_offset)
-        c, d = _pointer_to(columns[j + 2] + byte_offset), _pointer_to(columns[j + 3] + byte_offset)
-        sa = sb = sc = sd = 0.0
+    entries, whole = pointer_to(vector.ctypes.data), len(vector) // LANES * LANES
+    for j in range(0, len(numeric), 4):
+        a, b, c, d = _four(columns, j, start)
+        sa = sb = sc = sd = vector_of(0.0)
+        for i in range(0, whole, LANES):
+            prefetch(c, i + RUN)
+            prefetch(d, i + RUN)
+            x = load(entries, i)
+            sa, sb = sa + x * load(a, i), sb + x * load(b, i)
+            sc, sd = sc + x * load(c, i), sd + x * load(d, i)
+        for k, sums in enumerate((sa, sb, sc, sd), j):
+            out[numeric[k]] += total(sums) + _dot(entries, columns[k], start, whole, len(vector))
+    for s in range(0, len(indices), 2):
+        first, second = indices[s, start:], indices[s + 1, start:]
         for i in range(len(vector)):
-            sa += vector[i] * a[i]
-            sb += vector[i] * b[i]
-            sc += vector[i] * c[i]
-            sd += vector[i] * d[i]
-        out[numeric[j]] += sa
-        out[numeric[j + 1]] += sb
-        out[numeric[j + 2]] += sc
-        out[numeric[j + 3]] += sd
-    run_indices = indices[start:]
-    for i in range(len(vector) if indices.shape[1] else 0):
-        entry = vector[i]
-        for s in range(indices.shape[1]):
-            out[run_indices[i, s]] += entry * _value(values, s, start + i)
+            entry = vector[i]
+            out[first[i]] += entry * _value(values, s, start + i)
+            out[second[i]] += entry * _value(values, s + 1, start + i)
+
+
+@_inline
+def _dot(entries: Any, column: int, start: int, low: int, high: int) -> float:
+    """A run's product with a column, over the last few rows, which do not fill a vector."""
+    found = 0.0
+    for i in range(low, high):
+        found += entries[i] * pointer_to(column)[start + i]
+    return found
 
 
 @kernel
 def gather(columns: Integers, start: int, scale: Floats, out: Floats) -> None:
     """Copy the rows from ``start`` on into ``out``, one column to a row, times ``scale``."""
     for j in range(len(columns)):
-        column = _pointer_to(columns[j] + 8 * start)
+        column = pointer_to(columns[j] + 8 * start)
         for i in range(len(scale)):
             out[j, i] = column[i] * scale[i]
 
@@ -168,84 +177,91 @@ def gather(columns: Integers, start: int, scale: Floats, out: Floats) -> None:
 def cross_numeric(
     left: Integers, right: Integers, weights: Floats, half: bool, weighted: Floats, out: Floats
 ) -> None:
-    """``out += L.T @ diag(weights) @ R``; with ``half``, only the tiles on or above the diagonal.
+    """``out += L.T @ diag(weights) @ R``; with ``half``, only the tiles that reach the diagonal.
 
-    Both come in threes, so that nine sums stay in registers. On few columns that beats BLAS.
-    ``weighted`` is scratch space for three short runs of rows.
+    A tile is four columns by three, whose twelve sums stay in registers. On few columns that beats
+    BLAS. ``weighted`` is scratch space for four runs. ``right`` ends with two columns of padding.
     """
-    for start in range(0, len(weights), weighted.shape[1]):
-        run, byte_offset = weights[start : start + weighted.shape[1]], 8 * start
-        for j in range(0, len(left), 3):
-            gather(left[j : j + 3], start, run, weighted)
-            for k in range(j if half else 0, len(right), 3):
-                a = _pointer_to(right[k] + byte_offset)
-                b = _pointer_to(right[k + 1] + byte_offset)
-                c = _pointer_to(right[k + 2] + byte_offset)
-                ua = ub = uc = va = vb = vc = wa = wb = wc = 0.0
-                for i in range(len(run)):
-                    u, v, w = weighted[0, i], weighted[1, i], weighted[2, i]
-                    ua, ub, uc = ua + u * a[i], ub + u * b[i], uc + u * c[i]
-                    va, vb, vc = va + v * a[i], vb + v * b[i], vc + v * c[i]
-                    wa, wb, wc = wa + w * a[i], wb + w * b[i], wc + w * c[i]
-                sums = ua, ub, uc, va, vb, vc, wa, wb, wc
-                for index in range(9):
-                    out[j + index // 3, k + index % 3] += sums[index]
+    for start in range(0, len(weights), RUN):
+        run, tile = weights[start : start + RUN], 0
+        whole = len(run) // LANES * LANES
+        for j in range(0, len(left), 4):
+            gather(left[j : j + 4], start, run, weighted)
+            p, q = pointer_to(weighted[0].ctypes.data), pointer_to(weighted[1].ctypes.data)
+            r, s = pointer_to(weighted[2].ctypes.data), pointer_to(weighted[3].ctypes.data)
+            for k in range(j if half else 0, len(right) - 2, 3):
+                a, b = pointer_to(right[k] + 8 * start), pointer_to(right[k + 1] + 8 * start)
+                c = pointer_to(right[k + 2] + 8 * start)
+                ahead, tile = pointer_to(right[tile % len(right)] + 8 * start), tile + 1
+                ps = qs = rs = ss = vector_of(0.0), vector_of(0.0), vector_of(0.0)
+                for i in range(0, whole, LANES):
+                    prefetch(ahead, i + RUN)
+                    three = load(a, i), load(b, i), load(c, i)
+                    ps, qs = _add_times(ps, load(p, i), three), _add_times(qs, load(q, i), three)
+                    rs, ss = _add_times(rs, load(r, i), three), _add_times(ss, load(s, i), three)
+                for row, (x, y, z) in enumerate((ps, qs, rs, ss)):
+                    u, v, w = total(x), total(y), total(z)
+                    for i in range(whole, len(run)):
+                        entry = weighted[row, i]
+                        u, v, w = u + entry * a[i], v + entry * b[i], w + entry * c[i]
+                    out[j + row, k] += u
+                    out[j + row, k + 1] += v
+                    out[j + row, k + 2] += w
+
+
+@_inline
+def _add_times(sums: Any, factor: Any, three: Any) -> Any:
+    return sums[0] + factor * three[0], sums[1] + factor * three[1], sums[2] + factor * three[2]
 
 
 @kernel
 def cross_mixed(
     indices: Integers, values: Integers | None, columns: Integers, weights: Floats, out: Floats
 ) -> None:
-    """``out += Z.T @ diag(weights) @ X``, where the columns of ``X`` come in threes."""
-    for j in range(0, len(columns), 3):
-        a, b, c = _pointer_to(columns[j]), _pointer_to(columns[j + 1]), _pointer_to(columns[j + 2])
-        target = out[:, j:]
-        for i in range(len(weights)):
-            u, v, w = weights[i] * a[i], weights[i] * b[i], weights[i] * c[i]
-            for s in range(indices.shape[1]):
-                index, value = indices[i, s], _value(values, s, i)
-                target[index, 0] += value * u
-                target[index, 1] += value * v
-                target[index, 2] += value * w
+    """``out += Z.T @ diag(weights) @ X``. A row of four columns of ``X`` is one vector."""
+    width = out.shape[1]
+    for start in range(0, len(weights), RUN):
+        for j in range(0, len(columns), 4):
+            a, b, c, d = _four(columns, j, 0)
+            sums = pointer_to(out.ctypes.data + 8 * j)
+            for i in range(start, min(start + RUN, len(weights))):
+                row = weights[i] * vector_of(a[i], b[i], c[i], d[i])
+                for s in range(len(indices)):
+                    place = indices[s, i] * width
+                    store(sums, place, load(sums, place) + _value(values, s, i) * row)
 
 
 @kernel
 def cross_coded(
     indices: Integers,
     values: Integers | None,
-    other_places: Integers,
+    other_indices: Integers,
     other_values: Integers | None,
     weights: Floats,
     half: bool,
     out: Floats,
 ) -> None:
-    """``out += Z.T @ diag(weights) @ other``; with ``half``, each pair of blocks only once.
-
-    Blocks are multiplied two by two, which halves the reads from memory.
-    """
-    for s in range(0, indices.shape[1], 2):
-        next_s = min(s + 1, indices.shape[1] - 1)
-        for t in range(s if half else 0, other_places.shape[1], 2):
-            next_t = min(t + 1, other_places.shape[1] - 1)
+    """``out += Z.T @ diag(weights) @ other``; with ``half``, what `symmetrise` turns into that."""
+    for s in range(0, len(indices), 2):
+        for t in range(0, s + 2 if half else len(other_indices), 2):
+            share = 0.5 if half and s == t else 1.0
             for i in range(len(weights)):
-                upper, lower = indices[i, s], indices[i, next_s]
-                left, right = other_places[i, t], other_places[i, next_t]
-                u, v = weights[i] * _value(values, s, i), weights[i] * _value(values, next_s, i)
-                x, y = _value(other_values, t, i), _value(other_values, next_t, i)
-                out[upper, left] += u * x
-                if next_t > t:
-                    out[upper, right] += u * y
-                if next_s > s and not (half and s == t):
-                    out[lower, left] += v * x
-                if next_s > s and next_t > t:
-                    out[lower, right] += v * y
+                upper, lower = out[indices[s, i]], out[indices[s + 1, i]]
+                left, right = other_indices[t, i], other_indices[t + 1, i]
+                weight = share * weights[i]
+                u, v = weight * _value(values, s, i), weight * _value(values, s + 1, i)
+                x, y = _value(other_values, t, i), _value(other_values, t + 1, i)
+                upper[left] += u * x
+                upper[right] += u * y
+                lower[left] += v * x
+                lower[right] += v * y
 
 
 @kernel
 def symmetrise(out: Floats) -> None:
-    """Symmetrise in place: ``out[j, k]`` and ``out[k, j]`` both become their sum."""
+    """``out += out.T``, in place."""
     for j in range(len(out)):
-        for k in range(j):
+        for k in range(j + 1):
             out[j, k] = out[k, j] = out[j, k] + out[k, j]
 
 
@@ -293,7 +309,7 @@ def _differentiate(
     family_code: int, response: int, weights: int, eta: Floats, out: Floats
 ) -> float:
     """Return some rows' log-likelihood. Write scores to ``eta``, and information to ``out``."""
-    y, weight, value = _pointer_to(response), _pointer_to(weights), 0.0
+    y, weight, value = pointer_to(response), pointer_to(weights), 0.0
     if family_code == LOGISTIC:
         for i in range(len(eta)):
             sign = 2 * y[i] - 1
@@ -343,7 +359,7 @@ def loglik_and_derivatives(
         run_information = information[start % len(information) :]
         byte_offset = 8 * start
         for i in range(len(eta)):
-            eta[i] = _pointer_to(offset + byte_offset)[i] if offset else 0.0
+            eta[i] = pointer_to(offset + byte_offset)[i] if offset else 0.0
         add_product(numeric, columns, indices, values, start, coefficients, eta)
         value += _differentiate(
             family_code, response + byte_offset, weights + byte_offset, eta, run_information

@@ -15,8 +15,7 @@ DENSE_CELLS = 2_000_000
 
 _FEW_COLUMNS = 64  # beyond which BLAS is the quicker
 _BLAS_ROWS = 1024
-_RUN = 512  # rows, of which a few columns fit in a core's L1 cache
-_LONG_RUN = 4096  # rows that are read from memory at full speed, and stay in the outer caches
+_DUMMIES = 8
 
 
 class Matrix(ABC):
@@ -74,8 +73,9 @@ class DenseMatrix(Matrix):
 class BlockMatrix(Matrix):
     """A model matrix stored as the data's own columns and factor codes, for compiled kernels.
 
-    The kernels use one dummy column past the end, which saves them every branch. It takes the
-    levels that have no column, and the padding that brings the numeric columns to a round number.
+    The kernels use dummy columns past the end, which save them every branch. These take the levels
+    that have no column, and the padding that brings the blocks to a round number. There are several,
+    since each addition to one must wait for the last.
     """
 
     def __init__(self, blocks: MatrixBlocks) -> None:
@@ -85,16 +85,20 @@ class BlockMatrix(Matrix):
         self._kernels, self._ones = kernels, ones(blocks.rows)
         self._numeric = np.array([block.column for block in blocks.numeric], dtype=np.intp)
         self._columns = _addresses(block.values for block in blocks.numeric)
+        coded = blocks.coded
+        indices = np.empty((len(coded) + len(coded) % 2, blocks.rows), dtype=np.uint16)
+        for number, block in enumerate(coded):
+            columns = np.where(block.columns < 0, blocks.width + number % _DUMMIES, block.columns)
+            kernels.look_up(columns.astype(np.uint16), block.codes.astype(np.int32), indices[number])
+        indices[len(coded) :] = blocks.width + np.arange(blocks.rows, dtype=np.uint16) % _DUMMIES
         values = None
-        if any(block.values is not None for block in blocks.coded):
-            values = _addresses(self._ones if b.values is None else b.values for b in blocks.coded)
-        indices = np.empty((blocks.rows, len(blocks.coded)), dtype=np.uint16)
-        for number, block in enumerate(blocks.coded):
-            columns = np.where(block.columns < 0, blocks.width, block.columns).astype(np.uint16)
-            kernels.look_up(columns, block.codes.astype(np.int32), number, indices)
+        if any(block.values is not None for block in coded):
+            given = (self._ones if block.values is None else block.values for block in coded)
+            values = _addresses([*given, self._ones])
         self._coded, self.owned_bytes = (indices, values), indices.nbytes
         padded = np.append(self._numeric, np.full(-len(self._numeric) % 4, blocks.width))
-        self._kernel_arguments = padded, self._padded_columns(4), indices, values
+        self._in_fours = self._padded_columns(len(padded) - len(self._numeric))
+        self._kernel_arguments = padded, self._in_fours, indices, values
 
     def __reduce__(self) -> tuple[type["BlockMatrix"], tuple[MatrixBlocks]]:
         return BlockMatrix, (self.blocks,)  # addresses mean nothing to a copy
@@ -105,9 +109,9 @@ class BlockMatrix(Matrix):
         return out
 
     def transpose_times(self, vector: Floats) -> Floats:
-        out = np.zeros(self.blocks.width + 1)
+        out = np.zeros(self.blocks.width + _DUMMIES)
         self._kernels.add_transposed(*self._kernel_arguments, 0, self._row_vector(vector), out)
-        return out[:-1]
+        return out[:-_DUMMIES]
 
     def evaluate_compiled(
         self,
@@ -124,8 +128,8 @@ class BlockMatrix(Matrix):
         given = self.blocks.offset, outcome.y, weight
         arrays = [None if array is None else np.ascontiguousarray(array, float) for array in given]
         assert all(array is None or array.shape == (self.blocks.rows,) for array in arrays)
-        buffer = np.empty(_LONG_RUN)
-        gradient = np.zeros(self.blocks.width + 1)
+        buffer = np.empty(self._kernels.RUN)
+        gradient = np.zeros(self.blocks.width + _DUMMIES)
         weights = np.empty(self.blocks.rows if with_information else len(buffer))
         value = loglik_and_derivatives(
             *self._kernel_arguments,
@@ -138,7 +142,7 @@ class BlockMatrix(Matrix):
             weights,
         )
         information = self.cross(weights, self) if with_information else np.zeros(())
-        return value + compiled.constant, gradient[:-1], information
+        return value + compiled.constant, gradient[:-_DUMMIES], information
 
     def cross(self, weights: Floats, other: Matrix) -> Floats:
         assert isinstance(other, BlockMatrix)
@@ -146,7 +150,7 @@ class BlockMatrix(Matrix):
         numeric = self._numeric_by_numeric(weights, other)
         if all(np.array_equal(m._numeric, np.arange(m.blocks.width)) for m in (self, other)):
             return numeric
-        out = np.zeros((self.blocks.width + 1, other.blocks.width + 1))
+        out = np.zeros((self.blocks.width + _DUMMIES, other.blocks.width + _DUMMIES))
         if self.blocks.coded:
             self._kernels.cross_coded(*self._coded, *other._coded, weights, same, out)
             out[:, other._numeric] = self._coded_by_numeric(weights, other)
@@ -155,7 +159,7 @@ class BlockMatrix(Matrix):
         if other.blocks.coded and not same:
             out[self._numeric] = other._coded_by_numeric(weights, self).T
         out[np.ix_(self._numeric, other._numeric)] = numeric
-        return out[:-1, :-1]
+        return out[:-_DUMMIES, :-_DUMMIES]
 
     def _row_vector(self, values: Floats) -> Floats:
         """Check the length, which kernels do not, and return a contiguous, writable array."""
@@ -163,28 +167,27 @@ class BlockMatrix(Matrix):
         return values if values.flags.carray else values.copy()
 
     def _with_dummy(self, coefficients: Floats) -> Floats:
-        """Append a coefficient of 0 for the dummy column."""
+        """Append coefficients of 0 for the dummy columns."""
         assert coefficients.shape == (self.blocks.width,)
-        return np.concatenate([coefficients, [0.0]])
+        return np.concatenate([coefficients, np.zeros(_DUMMIES)])
 
-    def _padded_columns(self, multiple: int) -> Integers:
-        """The numeric columns' addresses, padded with columns of ones to a multiple of this."""
-        padding = np.full(-len(self._columns) % multiple, self._ones.ctypes.data)
-        return np.concatenate([self._columns, padding])
+    def _padded_columns(self, count: int) -> Integers:
+        """The numeric columns' addresses, followed by those of so many columns of ones."""
+        return np.append(self._columns, np.full(count, self._ones.ctypes.data))
 
     def _coded_by_numeric(self, weights: Floats, other: "BlockMatrix") -> Floats:
-        columns = other._padded_columns(3)
-        out = np.zeros((self.blocks.width + 1, len(columns)))
-        self._kernels.cross_mixed(*self._coded, columns, weights, out)
+        out = np.zeros((self.blocks.width + _DUMMIES, len(other._in_fours)))
+        self._kernels.cross_mixed(*self._coded, other._in_fours, weights, out)
         return out[:, : len(other._numeric)]
 
     def _numeric_by_numeric(self, weights: Floats, other: "BlockMatrix") -> Floats:
         height, width = len(self._numeric), len(other._numeric)
         if max(height, width) > _FEW_COLUMNS:
             return self._by_blas(weights, other)
-        left, right = self._padded_columns(3), other._padded_columns(3)
+        left, right = self._in_fours, other._padded_columns(2)
         out = np.zeros((len(left), len(right)))
-        self._kernels.cross_numeric(left, right, weights, other is self, np.empty((3, _RUN)), out)
+        scratch = _aligned(4, self._kernels.RUN)
+        self._kernels.cross_numeric(left, right, weights, other is self, scratch, out)
         out = out[:height, :width]
         return np.triu(out) + np.triu(out, 1).T if other is self else out
 
@@ -218,3 +221,9 @@ def _addresses(columns: Iterable[Floats]) -> Integers:
         assert column.flags.c_contiguous and column.dtype == np.float64
         addresses.append(column.ctypes.data)
     return np.array(addresses, dtype=np.intp)
+
+
+def _aligned(rows: int, columns: int) -> Floats:
+    """An array that starts on a cache line, so that no vector lies across two."""
+    spare = np.empty(rows * columns + 8)
+    return spare[-spare.ctypes.data % 64 // 8 :][: rows * columns].reshape(rows, columns)
