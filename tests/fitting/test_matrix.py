@@ -23,7 +23,7 @@ def matrix(rng, numeric, coded):
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 1), (-1, 0), (-1, 1)])
-@pytest.mark.parametrize(("numeric", "coded"), [(0, 2), (1, 0), (5, 3), (30, 1), (70, 2)])
+@pytest.mark.parametrize(("numeric", "coded"), [(0, 2), (1, 0), (5, 3), (30, 1), (170, 2)])
 def test_the_products_are_those_of_the_dense_matrix(numeric, coded, low, high):
     rng = np.random.default_rng(numeric)
     own, weights = matrix(rng, numeric, coded), rng.uniform(low, high, ROWS)

@@ -13,8 +13,8 @@ from linkfit.families.outcome import Outcome
 DENSE_CELLS = 2_000_000
 """Up to this many cells in all, a plain array is quicker than loading compiled code."""
 
-_FEW_COLUMNS = 64  # beyond which BLAS is the quicker
-_BLAS_ROWS = 1024
+_FEW_COLUMNS = 160  # beyond which BLAS is the quicker
+_BLAS_ROWS = 4096
 _DUMMIES = 8
 
 
@@ -90,7 +90,8 @@ class BlockMatrix(Matrix):
         for number, block in enumerate(coded):
             columns = np.where(block.columns < 0, blocks.width + number % _DUMMIES, block.columns)
             kernels.look_up(columns.astype(np.uint16), block.codes.astype(np.int32), indices[number])
-        indices[len(coded) :] = blocks.width + np.arange(blocks.rows, dtype=np.uint16) % _DUMMIES
+        if len(coded) % 2:
+            indices[-1] = blocks.width + np.arange(blocks.rows) % _DUMMIES
         values = None
         if any(block.values is not None for block in coded):
             given = (self._ones if block.values is None else block.values for block in coded)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from linkfit.arrays import Floats, Integers
-from linkfit.data.source import Source, chunk_count
+from linkfit.data.source import Source
 from linkfit.design.model_matrix import CodedBlock, GroupedRows, MatrixBlocks, NumericBlock, Rows
 from linkfit.engine.linalg import factorise
 from linkfit.engine.objective import (
@@ -30,6 +30,7 @@ from linkfit.messages import worded
 
 _FEWEST_ROWS = 50_000  # a smaller table is quick as it is
 _RUNS = 32  # from each chunk
+_JOINED = 4  # chunks, whose runs make one chunk of the sample
 
 # Of rows that are not in memory, only so many chunks are read, and only so many values held.
 _MOST_CHUNKS = 64
@@ -330,26 +331,32 @@ def sample_of(rows: Source[Rows], count: int, parameters: int) -> Source[Rows] |
             return None
         chosen = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_CHUNKS)).round().astype(int)
         share, rows = wanted / count * len(rows) / len(chosen), rows.only(chosen.tolist())
-    pieces = rows.map(partial(_thin, share))
     if rows.on_cluster:
-        return pieces.held()
+        return rows.map(lambda chunk: _thin(share, [chunk])).held()
     # Copying many short arrays is no work for threads, which would only pass the lock around.
-    gathered = list((replace(pieces, threads=1) if rows.in_memory else pieces).each(lambda p: p))
-    groups = np.array_split(range(len(gathered)), min(len(gathered), max(chunk_count(wanted), 2)))
-    return Source.of(
-        [concatenate_rows([gathered[i] for i in group]) for group in groups], rows.threads
-    )
+    count = max(ceil(len(rows) / _JOINED), min(len(rows), 2))
+    groups = (rows.only(group) for group in np.array_split(range(len(rows)), count))
+    return Source.of([_thin(share, list(group.each(lambda c: c))) for group in groups], rows.threads)
 
 
 def _values_in_a_row(chunk: Rows) -> int:
     return 2 + sum(len(part.numeric) + len(part.coded) for part in chunk.parts.values())
 
 
-def _thin(share: float, chunk: Rows) -> Rows:
-    count = len(chunk.positions)
-    period = max(count // _RUNS, 1)
-    chosen = np.add.outer(np.arange(0, count, period), np.arange(ceil(period * min(share, 1))))
-    return take_rows(chunk, chosen[chosen < count])
+def _thin(share: float, chunks: Sequence[Rows]) -> Rows:
+    """Join evenly spaced runs of these chunks' rows."""
+
+    def runs(values: Any) -> Any:
+        period = max(len(values) // _RUNS, 1)
+        periods = values[: len(values) // period * period].reshape(-1, period)
+        return periods[:, : ceil(period * share)]
+
+    def join(arrays: Sequence[Any]) -> Any:
+        if arrays[0].ndim > 1:
+            return np.array([join(same) for same in zip(*arrays, strict=True)])
+        return np.concatenate([runs(values) for values in arrays], axis=None)
+
+    return combine_rows(chunks, join)
 
 
 def take_rows(rows: Rows, chosen: Integers) -> Rows:
