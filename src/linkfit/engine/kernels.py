@@ -88,6 +88,13 @@ def _value(values: Integers | None, block: int, row: int) -> float:
 
 
 @kernel
+def address(column: Floats) -> int:
+    """Where a column starts. Asking NumPy takes several times as long."""
+    assert column.flags.c_contiguous and column.itemsize == 8
+    return column.ctypes.data
+
+
+@kernel
 def look_up(table: Integers, codes: Integers, out: Integers) -> None:
     """``out[:] = table[codes]``."""
     for i in range(len(codes)):

@@ -74,8 +74,8 @@ class BlockMatrix(Matrix):
     """A model matrix stored as the data's own columns and factor codes, for compiled kernels.
 
     The kernels use dummy columns past the end, which save them every branch. These take the levels
-    that have no column, and the padding that brings the blocks to a round number. There are several,
-    since each addition to one must wait for the last.
+    that have no column, and the padding that brings the blocks to a round number. There are
+    several, since each addition to one must wait for the last.
     """
 
     def __init__(self, blocks: MatrixBlocks) -> None:
@@ -84,18 +84,20 @@ class BlockMatrix(Matrix):
         super().__init__(blocks)
         self._kernels, self._ones = kernels, ones(blocks.rows)
         self._numeric = np.array([block.column for block in blocks.numeric], dtype=np.intp)
-        self._columns = _addresses(block.values for block in blocks.numeric)
+        self._columns = self._addresses(block.values for block in blocks.numeric)
         coded = blocks.coded
         indices = np.empty((len(coded) + len(coded) % 2, blocks.rows), dtype=np.uint16)
         for number, block in enumerate(coded):
             columns = np.where(block.columns < 0, blocks.width + number % _DUMMIES, block.columns)
-            kernels.look_up(columns.astype(np.uint16), block.codes.astype(np.int32), indices[number])
+            kernels.look_up(
+                columns.astype(np.uint16), block.codes.astype(np.int32), indices[number]
+            )
         if len(coded) % 2:
             indices[-1] = blocks.width + np.arange(blocks.rows) % _DUMMIES
         values = None
         if any(block.values is not None for block in coded):
             given = (self._ones if block.values is None else block.values for block in coded)
-            values = _addresses([*given, self._ones])
+            values = self._addresses([*given, self._ones])
         self._coded, self.owned_bytes = (indices, values), indices.nbytes
         padded = np.append(self._numeric, np.full(-len(self._numeric) % 4, blocks.width))
         self._in_fours = self._padded_columns(len(padded) - len(self._numeric))
@@ -123,8 +125,6 @@ class BlockMatrix(Matrix):
         with_information: bool,
     ) -> tuple[float, Floats, Floats]:
         """The compiled log-likelihood, its gradient, and its information (0 unless requested)."""
-        from linkfit.engine.kernels import loglik_and_derivatives
-
         weight = self._ones if outcome.weight is None else outcome.weight
         given = self.blocks.offset, outcome.y, weight
         arrays = [None if array is None else np.ascontiguousarray(array, float) for array in given]
@@ -132,10 +132,10 @@ class BlockMatrix(Matrix):
         buffer = np.empty(self._kernels.RUN)
         gradient = np.zeros(self.blocks.width + _DUMMIES)
         weights = np.empty(self.blocks.rows if with_information else len(buffer))
-        value = loglik_and_derivatives(
+        value = self._kernels.loglik_and_derivatives(
             *self._kernel_arguments,
             compiled.code,
-            *(0 if array is None else array.ctypes.data for array in arrays),
+            *(0 if array is None else self._kernels.address(array) for array in arrays),
             self.blocks.rows,
             self._with_dummy(coefficients),
             buffer,
@@ -172,12 +172,15 @@ class BlockMatrix(Matrix):
         assert coefficients.shape == (self.blocks.width,)
         return np.concatenate([coefficients, np.zeros(_DUMMIES)])
 
+    def _addresses(self, columns: Iterable[Floats]) -> Integers:
+        return np.fromiter(map(self._kernels.address, columns), np.intp)
+
     def _padded_columns(self, count: int) -> Integers:
         """The numeric columns' addresses, followed by those of so many columns of ones."""
-        return np.append(self._columns, np.full(count, self._ones.ctypes.data))
+        return np.append(self._columns, np.full(count, self._kernels.address(self._ones)))
 
     def _coded_by_numeric(self, weights: Floats, other: "BlockMatrix") -> Floats:
-        out = np.zeros((self.blocks.width + _DUMMIES, len(other._in_fours)))
+        out = _aligned_zeros(self.blocks.width + _DUMMIES, len(other._in_fours))
         self._kernels.cross_mixed(*self._coded, other._in_fours, weights, out)
         return out[:, : len(other._numeric)]
 
@@ -187,10 +190,10 @@ class BlockMatrix(Matrix):
             return self._by_blas(weights, other)
         left, right = self._in_fours, other._padded_columns(2)
         out = np.zeros((len(left), len(right)))
-        scratch = _aligned(4, self._kernels.RUN)
+        scratch = _aligned_zeros(4, self._kernels.RUN)
         self._kernels.cross_numeric(left, right, weights, other is self, scratch, out)
         out = out[:height, :width]
-        return np.triu(out) + np.triu(out, 1).T if other is self else out
+        return np.where(np.tri(height, dtype=bool), out.T, out) if other is self else out
 
     def _by_blas(self, weights: Floats, other: "BlockMatrix") -> Floats:
         """Multiply by BLAS, a few rows at a time. A symmetric product takes half the work."""
@@ -216,15 +219,7 @@ def matrix_kind(rows: int, width: int) -> type[Matrix]:
     return DenseMatrix if rows * width <= DENSE_CELLS else BlockMatrix
 
 
-def _addresses(columns: Iterable[Floats]) -> Integers:
-    addresses = []
-    for column in columns:
-        assert column.flags.c_contiguous and column.dtype == np.float64
-        addresses.append(column.ctypes.data)
-    return np.array(addresses, dtype=np.intp)
-
-
-def _aligned(rows: int, columns: int) -> Floats:
+def _aligned_zeros(rows: int, columns: int) -> Floats:
     """An array that starts on a cache line, so that no vector lies across two."""
-    spare = np.empty(rows * columns + 8)
+    spare = np.zeros(rows * columns + 8)
     return spare[-spare.ctypes.data % 64 // 8 :][: rows * columns].reshape(rows, columns)

@@ -92,10 +92,11 @@ def newton(
 
 
 def bfgs_warm_start(
-    objective: RowLikelihood, start: Floats, information: Floats
+    objective: RowLikelihood, start: Floats, information: Floats, pilot: RowLikelihood | None = None
 ) -> tuple[Floats, int]:
     """Run BFGS, preconditioned by an approximate information matrix such as a subsample's.
 
+    ``pilot`` is that subsample's objective, from which the matrix can be renewed.
     Returns the last point and the iteration count. It stops early if progress is slow, and does not
     establish convergence: Newton's method continues from its result.
     """
@@ -107,6 +108,11 @@ def bfgs_warm_start(
     secants: list[tuple[Floats, Floats]] = []
     while current.feasible:
         step = _bfgs_step(current.gradient, solve, secants)
+        if pilot and steps == 1 and step @ current.gradient > 2 * _best_rate(pilot) * previous:
+            # The sample's own estimates were too far out, as they are for a rare level.
+            information = scaled_information(pilot, pilot.evaluate(parameters, 2), objective)
+            solve, secants = _newton_solver(objective, information), []
+            step = solve(current.gradient)
         decrement = float(step @ current.gradient)
         target, rate = _decrement_tolerance(objective, current), decrement / previous
         enough = decrement <= target or 0 < rate * decrement <= target / 4
@@ -127,6 +133,16 @@ def bfgs_warm_start(
             secants.append((step, change))
         parameters, current, previous, steps = parameters + step, trial, decrement, steps + 1
     return parameters, steps
+
+
+def scaled_information(pilot: RowLikelihood, found: Evaluation, whole: RowLikelihood) -> Floats:
+    """Estimate the information in all the rows from what was found in a subsample."""
+    return found.information * (whole.scale.rows / pilot.scale.rows)
+
+
+def _best_rate(pilot: RowLikelihood) -> float:
+    """The factor by which a step shrinks the decrement, if sampling error is all that slows it."""
+    return len(pilot.scale.norms) / pilot.scale.rows
 
 
 def _decrement_tolerance(objective: Objective, current: Evaluation) -> float:

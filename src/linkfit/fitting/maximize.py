@@ -23,6 +23,7 @@ from linkfit.engine.optimize import (
     covariance_factor,
     factor_information,
     newton,
+    scaled_information,
 )
 from linkfit.errors import ConvergenceError
 from linkfit.fitting.collapse import collapse_error, ends_collapsed, has_collapsed
@@ -383,8 +384,8 @@ def _from_pilot(
     factor = factor_information(pilot, pilot_optimum.evaluation.information)
     if not (factor and factor.min_pivot > _ILL_CONDITIONED):
         return None
-    information = pilot_optimum.evaluation.information * objective.scale.rows / pilot.scale.rows
-    near, steps = bfgs_warm_start(objective, pilot_optimum.parameters, information)
+    information = scaled_information(pilot, pilot_optimum.evaluation, objective)
+    near, steps = bfgs_warm_start(objective, pilot_optimum.parameters, information, pilot)
     optimum = newton(objective, near, ignore_divergence=ignore_divergence)
     drifting = optimum.status is Status.DIVERGING and objective.family.concave
     if optimum.status is Status.CONVERGED or drifting:

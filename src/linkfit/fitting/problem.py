@@ -321,7 +321,7 @@ def _shortfall(
 
 def sample_of(rows: Source[Rows], count: int, parameters: int) -> Source[Rows] | None:
     """Take a systematic sample of runs of rows; None where a sample would save nothing."""
-    wanted = max(count // 32, 30 * parameters, 10_000)
+    wanted = max(count // 20, 30 * parameters, 10_000)
     if count < max(_FEWEST_ROWS, 4 * wanted):
         return None
     share = wanted / count

@@ -371,8 +371,8 @@ class Schema:
         """Find the types of several columns in one reading. Unknown names are ignored."""
         new = [name for name in names if self._known.get(name) and name not in self._kinds]
         data = self._data
-        if data.in_memory and len(data) > 1:
-            # This is when whole columns are first read, so it is worth sharing among threads.
+        if data.in_memory and len(data) > 8:
+            # This is when whole columns are first read. Long ones are worth sharing among threads.
             shares = Source.of(
                 [new[at::_COLUMN_BATCHES] for at in range(_COLUMN_BATCHES)], data.threads
             )
