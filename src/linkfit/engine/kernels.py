@@ -79,6 +79,11 @@ def _four(columns: Integers, first: int, start: int) -> Any:
 
 
 @_inline
+def _add_at(sums: Any, index: int, vector: Any) -> None:
+    store(sums, index, load(sums, index) + vector)
+
+
+@_inline
 def _value(values: Integers | None, block: int, row: int) -> float:
     """A coded block's entry in one row.
 
@@ -120,8 +125,7 @@ def add_product(
         for i in range(0, whole, LANES):
             prefetch(a, i + RUN)
             prefetch(b, i + RUN)
-            terms = fa * load(a, i) + fb * load(b, i) + fc * load(c, i) + fd * load(d, i)
-            store(sums, i, load(sums, i) + terms)
+            _add_at(sums, i, fa * load(a, i) + fb * load(b, i) + fc * load(c, i) + fd * load(d, i))
         for i in range(whole, len(out)):
             out[i] += fa * a[i] + fb * b[i] + fc * c[i] + fd * d[i]
     for s in range(0, len(indices), 2):
@@ -228,14 +232,15 @@ def cross_mixed(
     """``out += Z.T @ diag(weights) @ X``. A row of four columns of ``X`` is one vector."""
     width = out.shape[1]
     for start in range(0, len(weights), RUN):
+        run = weights[start : start + RUN]
         for j in range(0, len(columns), 4):
-            a, b, c, d = _four(columns, j, 0)
-            sums = pointer_to(out.ctypes.data + 8 * j)
-            for i in range(start, min(start + RUN, len(weights))):
-                row = weights[i] * vector_of(a[i], b[i], c[i], d[i])
-                for s in range(len(indices)):
-                    place = indices[s, i] * width
-                    store(sums, place, load(sums, place) + _value(values, s, i) * row)
+            (a, b, c, d), sums = _four(columns, j, start), pointer_to(out.ctypes.data + 8 * j)
+            for s in range(0, len(indices), 2):
+                first, second = indices[s, start:], indices[s + 1, start:]
+                for i in range(len(run)):
+                    row = run[i] * vector_of(a[i], b[i], c[i], d[i])
+                    _add_at(sums, first[i] * width, _value(values, s, start + i) * row)
+                    _add_at(sums, second[i] * width, _value(values, s + 1, start + i) * row)
 
 
 @kernel
