@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from linkfit.design.model_matrix import CodedBlock, MatrixBlocks, NumericBlock
 from linkfit.engine.matrix import BlockMatrix
 
-ROWS = 1503
+ROWS = 1503  # the last run is short, and its last vector is not full
 
 
 def matrix(rng, numeric, coded):
@@ -23,7 +23,7 @@ def matrix(rng, numeric, coded):
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 1), (-1, 0), (-1, 1)])
-@pytest.mark.parametrize(("numeric", "coded"), [(0, 2), (1, 0), (5, 3), (30, 1), (170, 2)])
+@pytest.mark.parametrize(("numeric", "coded"), [(0, 2), (1, 0), (5, 3), (6, 11), (31, 1), (170, 2)])
 def test_the_products_are_those_of_the_dense_matrix(numeric, coded, low, high):
     rng = np.random.default_rng(numeric)
     own, weights = matrix(rng, numeric, coded), rng.uniform(low, high, ROWS)

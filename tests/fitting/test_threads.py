@@ -1,6 +1,7 @@
 """Limits on threads are kept, and fits that overlap do not disturb each other."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -47,6 +48,23 @@ def test_one_thread_means_the_caller_alone(rows, monkeypatch):
     monkeypatch.setattr(RowLikelihood, "_share", watched)
     lf.glm("y ~ x", table(0, rows), "binomial", threads=1).update(". ~ . + g")
     assert seen == {(threading.get_ident(), 1)}
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_results_and_errors_come_in_order_on_no_more_threads_than_allowed(threads):
+    used, results = set(), []
+
+    def work(item):
+        used.add(threading.get_ident())
+        time.sleep(0.002 * (item % 3 == 0))
+        if item >= 21:
+            raise ValueError(item)
+        return sum(source.threaded_map(abs, range(item), threads))
+
+    with pytest.raises(ValueError, match="21"):
+        results.extend(source.threaded_map(work, range(40), threads))
+    assert results == [sum(range(item)) for item in range(21)]
+    assert len(used) <= threads
 
 
 def test_fits_that_overlap_are_those_made_alone(monkeypatch):

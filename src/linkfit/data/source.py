@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from itertools import islice
 from typing import Any, ClassVar, Generic, TypeVar, overload
 
 import numpy as np
@@ -261,27 +262,53 @@ def chunk_count(rows: int) -> int:
     return 1 if rows <= 16_384 else 1 << (rows // 8_192).bit_length() - 1
 
 
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Lists of so many items, of which the last may be shorter."""
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])
+
+
 def threaded_map(
     function: Callable[[T], R], items: Iterable[T], threads: int | None = None
 ) -> Iterator[R]:
-    """Like ``map``, on threads. Results keep their order, and only a few wait at a time."""
+    """Like ``map``, on threads. Results keep their order, and only a few wait at a time.
+
+    The calling thread is one of them. If it only waited, every result would wake it, to take a core
+    and the interpreter's lock from a thread that is working.
+    """
     workers = threads or thread_count()
     if workers == 1:
         with single_threaded_blas():
             yield from map(function, items)
         return
-    waiting: deque[Future[R]] = deque()
+    waiting: deque[tuple[T, Future[R]]] = deque()
     with single_threaded_blas():
-        pool = _pool(workers)
+        pool = _pool(workers - 1)
         try:
             for item in items:
-                waiting.append(pool.submit(function, item))
+                waiting.append((item, pool.submit(function, item)))
                 if len(waiting) > 2 * workers:
-                    yield waiting.popleft().result()
+                    yield _next_result(function, waiting)
             while waiting:
-                yield waiting.popleft().result()
+                yield _next_result(function, waiting)
         finally:
-            wait([future for future in waiting if not future.cancel()])
+            wait([future for _, future in waiting if not future.cancel()])
+
+
+def _next_result(function: Callable[[T], R], waiting: deque[tuple[T, Future[R]]]) -> R:
+    """Take the first result. Until it is ready, work on the items that no thread has started."""
+    for place in range(len(waiting)):
+        if waiting[0][1].done():
+            break
+        item, future = waiting[place]
+        if future.cancel():
+            own: Future[R] = Future()
+            waiting[place] = item, own
+            try:
+                own.set_result(function(item))
+            except Exception as error:  # to be raised in its turn
+                own.set_exception(error)
+    return waiting.popleft()[1].result()
 
 
 # BLAS's thread count is usually global to the process, so fits that overlap share one limit:

@@ -2,11 +2,12 @@
 
 The kernels read the data's columns in place. A set of columns is passed as an array of their
 addresses, so one compiled version serves any number of them. The caller keeps the columns alive,
-and they are contiguous float64.
+and they are contiguous float64. Numeric columns come in fours and coded blocks in pairs, which
+keeps several reads from memory going at once.
 
 ``X`` stands for the numeric ``columns``, which have the indices ``numeric`` in the model matrix.
 ``Z`` stands for the coded (factor) blocks: block ``s`` has ``values[s]`` in the columns
-``indices[:, s]``.
+``indices[s]``.
 
 The logistic, Poisson and Gaussian likelihoods are compiled into `loglik_and_derivatives`, which
 reads each row from memory once. It duplicates those families' `derivatives`, and a test checks that
@@ -90,13 +91,6 @@ def _value(values: Integers | None, block: int, row: int) -> float:
     Plain factors have no values, and get kernels of their own with nothing to multiply.
     """
     return 1.0 if values is None else pointer_to(values[block])[row]
-
-
-@kernel
-def address(column: Floats) -> int:
-    """Where a column starts. Asking NumPy takes several times as long."""
-    assert column.flags.c_contiguous and column.itemsize == 8
-    return column.ctypes.data
 
 
 @kernel
@@ -363,6 +357,7 @@ def loglik_and_derivatives(
     """Return the log-likelihood, and fill in its ``gradient`` and each row's ``information``.
 
     The rows are taken a ``buffer`` at a time, so that the gradient finds them still in the cache.
+    Each of the two products prefetches half the columns of the next run.
     If the information is not wanted, an array as long as the buffer is enough.
     """
     value = 0.0

@@ -15,7 +15,7 @@ DENSE_CELLS = 2_000_000
 
 _FEW_COLUMNS = 160  # beyond which BLAS is the quicker
 _BLAS_ROWS = 4096
-_DUMMIES = 8
+_DUMMIES = 8  # a power of two
 
 
 class Matrix(ABC):
@@ -84,21 +84,9 @@ class BlockMatrix(Matrix):
         super().__init__(blocks)
         self._kernels, self._ones = kernels, ones(blocks.rows)
         self._numeric = np.array([block.column for block in blocks.numeric], dtype=np.intp)
-        self._columns = self._addresses(block.values for block in blocks.numeric)
-        coded = blocks.coded
-        indices = np.empty((len(coded) + len(coded) % 2, blocks.rows), dtype=np.uint16)
-        for number, block in enumerate(coded):
-            columns = np.where(block.columns < 0, blocks.width + number % _DUMMIES, block.columns)
-            kernels.look_up(
-                columns.astype(np.uint16), block.codes.astype(np.int32), indices[number]
-            )
-        if len(coded) % 2:
-            indices[-1] = blocks.width + np.arange(blocks.rows) % _DUMMIES
-        values = None
-        if any(block.values is not None for block in coded):
-            given = (self._ones if block.values is None else block.values for block in coded)
-            values = self._addresses([*given, self._ones])
-        self._coded, self.owned_bytes = (indices, values), indices.nbytes
+        self._columns = _addresses(block.values for block in blocks.numeric)
+        self._coded = indices, values = self._pair_coded_blocks()
+        self.owned_bytes = indices.nbytes
         padded = np.append(self._numeric, np.full(-len(self._numeric) % 4, blocks.width))
         self._in_fours = self._padded_columns(len(padded) - len(self._numeric))
         self._kernel_arguments = padded, self._in_fours, indices, values
@@ -135,7 +123,7 @@ class BlockMatrix(Matrix):
         value = self._kernels.loglik_and_derivatives(
             *self._kernel_arguments,
             compiled.code,
-            *(0 if array is None else self._kernels.address(array) for array in arrays),
+            *(0 if array is None else array.ctypes.data for array in arrays),
             self.blocks.rows,
             self._with_dummy(coefficients),
             buffer,
@@ -162,6 +150,21 @@ class BlockMatrix(Matrix):
         out[np.ix_(self._numeric, other._numeric)] = numeric
         return out[:-_DUMMIES, :-_DUMMIES]
 
+    def _pair_coded_blocks(self) -> tuple[Integers, Integers | None]:
+        """Each row's column in each coded block, and where any values are, for an even number."""
+        coded, width = self.blocks.coded, self.blocks.width
+        indices = np.empty((len(coded) + len(coded) % 2, self.blocks.rows), dtype=np.uint16)
+        for number, block in enumerate(coded):
+            columns = np.where(block.columns < 0, width + number % _DUMMIES, block.columns)
+            codes = block.codes.astype(np.int32)
+            self._kernels.look_up(columns.astype(np.uint16), codes, indices[number])
+        if len(coded) % 2:
+            indices[-1] = width + (np.arange(self.blocks.rows, dtype=np.uint16) & (_DUMMIES - 1))
+        if all(block.values is None for block in coded):
+            return indices, None
+        values = [self._ones if block.values is None else block.values for block in coded]
+        return indices, _addresses([*values, self._ones])
+
     def _row_vector(self, values: Floats) -> Floats:
         """Check the length, which kernels do not, and return a contiguous, writable array."""
         assert values.shape == (self.blocks.rows,)
@@ -172,12 +175,9 @@ class BlockMatrix(Matrix):
         assert coefficients.shape == (self.blocks.width,)
         return np.concatenate([coefficients, np.zeros(_DUMMIES)])
 
-    def _addresses(self, columns: Iterable[Floats]) -> Integers:
-        return np.fromiter(map(self._kernels.address, columns), np.intp)
-
     def _padded_columns(self, count: int) -> Integers:
         """The numeric columns' addresses, followed by those of so many columns of ones."""
-        return np.append(self._columns, np.full(count, self._kernels.address(self._ones)))
+        return np.append(self._columns, np.full(count, self._ones.ctypes.data))
 
     def _coded_by_numeric(self, weights: Floats, other: "BlockMatrix") -> Floats:
         out = _aligned_zeros(self.blocks.width + _DUMMIES, len(other._in_fours))
@@ -217,6 +217,14 @@ class BlockMatrix(Matrix):
 def matrix_kind(rows: int, width: int) -> type[Matrix]:
     """Choose the storage for a model matrix of this total size."""
     return DenseMatrix if rows * width <= DENSE_CELLS else BlockMatrix
+
+
+def _addresses(columns: Iterable[Floats]) -> Integers:
+    addresses = []
+    for column in columns:
+        assert column.flags.c_contiguous and column.dtype == np.float64
+        addresses.append(column.ctypes.data)
+    return np.array(addresses, dtype=np.intp)
 
 
 def _aligned_zeros(rows: int, columns: int) -> Floats:

@@ -108,11 +108,11 @@ def bfgs_warm_start(
     secants: list[tuple[Floats, Floats]] = []
     while current.feasible:
         step = _bfgs_step(current.gradient, solve, secants)
-        if pilot and steps == 1 and step @ current.gradient > 2 * _best_rate(pilot) * previous:
-            # The sample's own estimates were too far out, as they are for a rare level.
-            information = scaled_information(pilot, pilot.evaluate(parameters, 2), objective)
-            solve, secants = _newton_solver(objective, information), []
-            step = solve(current.gradient)
+        # A slow first step means that the sample's estimates were far out, as for a rare level.
+        slow = steps == 1 and pilot and step @ current.gradient > 2 * _best_rate(pilot) * previous
+        if pilot and slow and (sampled := pilot.evaluate(parameters, 2)).feasible:
+            solve = _newton_solver(objective, scaled_information(pilot, sampled, objective))
+            step, secants = solve(current.gradient), []
         decrement = float(step @ current.gradient)
         target, rate = _decrement_tolerance(objective, current), decrement / previous
         enough = decrement <= target or 0 < rate * decrement <= target / 4

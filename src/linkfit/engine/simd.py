@@ -1,8 +1,8 @@
 """Pointers, SIMD vectors and prefetching for Numba kernels. None can be called from Python.
 
 LLVM vectorises plain loops by itself, but not one that also prefetches. A loop that reads memory
-ahead while it computes is therefore written with these vectors. They are LLVM's own, so they compile
-for any processor. ``vector + vector``, ``vector * vector`` and ``number * vector`` work lane by lane.
+ahead while it computes is therefore written with these vectors, which compile for any processor.
+``vector + vector``, ``vector * vector`` and ``number * vector`` work lane by lane.
 """
 
 import operator
@@ -20,12 +20,12 @@ _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INT = ir.IntType(32)
 
 
-class _VectorType(types.Type):
+class _VectorType(types.Type):  # type: ignore[misc]
     pass
 
 
 @register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _VECTOR)
 
@@ -109,8 +109,7 @@ def _multiply(builder: Any, left: Any, right: Any) -> Any:
 
 
 @overload(operator.add)
-@overload(operator.iadd)
-def _vector_sum(left, right):  # type: ignore[no-untyped-def]
+def _vector_sum(left, right):  # type: ignore[no-untyped-def]  # Numba matches the signatures
     return (lambda left, right: _add(left, right)) if left == right == _vector else None
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import Rows
+from linkfit.design.rows import take_rows
 from linkfit.engine.matrix import DENSE_CELLS, DenseMatrix
 from linkfit.engine.objective import ParameterLayout
 from linkfit.engine.stack import (
@@ -21,7 +22,6 @@ from linkfit.engine.stack import (
     stack_size,
 )
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.problem import take_rows
 from linkfit.fitting.statistics import reported_coefficients
 
 STATISTICS = "nobs", "df_resid", "deviance", "dispersion", "pearson"

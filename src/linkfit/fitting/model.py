@@ -14,6 +14,7 @@ from linkfit.data.source import Source
 from linkfit.data.table import TableChunk, row_labels, row_name
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import MatrixBlocks, NumericBlock, Rows, check_coefficients
+from linkfit.design.rows import concatenate_rows
 from linkfit.engine.matrix import Matrix, matrix_kind
 from linkfit.engine.objective import ParameterLayout, RowBatch
 from linkfit.errors import DataError, FormulaError, ResponseError, counted, listing
@@ -94,6 +95,10 @@ class Model:
 
         estimator = MAXIMUM_LIKELIHOOD if self.design.absorbed else self.estimator
         return replace(self, design=design, rows=self.rows.map(constant), estimator=estimator)
+
+    def all_rows(self) -> Rows:
+        """The rows as one chunk. They must be in memory."""
+        return concatenate_rows(self.rows.gather())
 
     def batches(
         self, layout: ParameterLayout, rows: Source[Rows] | None = None

@@ -4,20 +4,19 @@ The design, the rank and the model matrices are kept, and Newton's method starts
 `refit` gives one whole fit. `refit_many` gives the estimates of thousands, and finds them together.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from math import nan
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import Factor, Kind
-from linkfit.data.source import threaded_map
+from linkfit.data.source import batched, threaded_map
 from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import Rows
@@ -29,12 +28,10 @@ from linkfit.fitting.fit import Fit, fit_at, fit_model
 from linkfit.fitting.maximize import INEXACT, Maximum, Solution, maximize_from
 from linkfit.fitting.model import Model, check_classes, check_response
 from linkfit.fitting.penalties import roughness_of
-from linkfit.fitting.problem import Problem, add_estimators_penalty, concatenate_rows
+from linkfit.fitting.problem import Problem, add_estimators_penalty
 from linkfit.formula.expressions import DataColumn, Transform
 from linkfit.io.stream import Progress
 from linkfit.messages import encode, in_python
-
-T = TypeVar("T")
 
 Role: TypeAlias = Literal["frequency", "weights", "response"]
 
@@ -178,7 +175,7 @@ def _stacked_refitter(
         fit.family.estimates,
         fit.statistics.roughness,
     )
-    batch = ParameterLayout(family, fit.layout.bases).batch(all_rows(fit.model), DenseMatrix)
+    batch = ParameterLayout(family, fit.layout.bases).batch(fit.model.all_rows(), DenseMatrix)
     free = (each for each in family.predictors if each.name in settled)
     constants = (each.link.link(np.array(settled[each.name][:1])) for each in free)
     start = np.concatenate([fit.parameters, *constants])
@@ -209,22 +206,11 @@ def check_refittable(fit: Fit, tool: str) -> None:
     )
 
 
-def all_rows(model: Model) -> Rows:
-    """The rows of a model that is in memory, as one chunk."""
-    return concatenate_rows(model.rows.gather())
-
-
 def can_stack(fit: Fit) -> bool:
     """Whether a fit's refits can be made together, and not one at a time."""
     model = fit.model
     is_plain = fit.can("maximum") and model.estimator.is_plain
     return is_plain and not fit.solution.separation and model.matrix_kind() is DenseMatrix
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """Lists of so many items, of which the last may be shorter."""
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, size)), [])
 
 
 def _describe(solution: Solution, like: Fit) -> Refits:

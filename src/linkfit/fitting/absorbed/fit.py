@@ -13,6 +13,7 @@ from linkfit.data.columns import cached_attribute
 from linkfit.data.source import Source
 from linkfit.design.design import Estimable
 from linkfit.design.model_matrix import Rows
+from linkfit.design.rows import concatenate_rows, take_rows
 from linkfit.engine.indicators import Indicators, WeightedIndicators
 from linkfit.engine.matrix import DenseMatrix
 from linkfit.engine.objective import ParameterLayout, ProblemScale, RowBatch, RowLikelihood
@@ -30,7 +31,7 @@ from linkfit.fitting.estimators import ABSORBED
 from linkfit.fitting.maximize import Maximum, Solution, maximise
 from linkfit.fitting.model import Model, ResponseTotals
 from linkfit.fitting.notes import Note, notes_on
-from linkfit.fitting.problem import Problem, concatenate_rows, take_rows
+from linkfit.fitting.problem import Problem
 from linkfit.fitting.separation.outline import prepare_prediction
 from linkfit.fitting.statistics import Coefficients, Statistics, model_based_uncertainty
 from linkfit.messages import mention, unwanted, worded

@@ -23,7 +23,7 @@ from linkfit.fitting.mixed.covariance import (
 from linkfit.fitting.mixed.likelihood import EffectsMatrix
 from linkfit.fitting.notes import Note
 from linkfit.fitting.penalties import roughness_of
-from linkfit.fitting.problem import Problem, concatenate_rows, find_feasible_start
+from linkfit.fitting.problem import Problem, find_feasible_start
 from linkfit.fitting.uncertainty import PosteriorDraws
 from linkfit.messages import encode
 
@@ -54,7 +54,7 @@ class MultilevelSampler:
             block_diag(*(_centring(b, centred) for b in blocks if b.grouping is grouping))
             for grouping in groupings
         ]
-        rows = concatenate_rows(problem.model.rows.gather())
+        rows = problem.model.all_rows()
         effects = None
         if groupings:
             effects = EffectsMatrix.of(rows, transforms, [range(each.size) for each in groupings])

@@ -14,6 +14,7 @@ from linkfit.data.columns import cached_attribute
 from linkfit.data.source import Source
 from linkfit.data.table import row_labels
 from linkfit.design.model_matrix import MatrixBlocks, NumericBlock, Rows
+from linkfit.design.rows import concatenate_rows, take_rows
 from linkfit.engine.indicators import Indicators, WeightedIndicators
 from linkfit.engine.matrix import DenseMatrix
 from linkfit.engine.objective import ParameterLayout, ProblemScale, RowBatch
@@ -28,7 +29,7 @@ from linkfit.fitting.estimators import CONDITIONAL
 from linkfit.fitting.maximize import Maximum
 from linkfit.fitting.model import Model
 from linkfit.fitting.notes import Note, aliasing_notes, describe_limits
-from linkfit.fitting.problem import Problem, concatenate_rows, take_rows
+from linkfit.fitting.problem import Problem
 from linkfit.fitting.statistics import (
     Coefficients,
     NamedStatistic,
@@ -154,7 +155,7 @@ def _drop_uninformative(model: Model) -> tuple[Model, int, list[Note]]:
 
 def _build_problem(model: Model, columns: Mapping[str, Sequence[int]] | None) -> Problem:
     """Centre the columns within the sets, which changes nothing but their rounding."""
-    rows, design = concatenate_rows(model.rows.gather()), model.design
+    rows, design = model.all_rows(), model.design
     outcome = model.family.outcome_of(rows)
     sets = Indicators(rows.absorbed, [design.absorbed[0].size])
     kept = (columns or {}).get("mean", range(design.parts["mean"].width))

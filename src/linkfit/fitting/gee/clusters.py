@@ -12,8 +12,9 @@ from linkfit.data.groups import Keys, group_keys
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.design.model_matrix import Rows
+from linkfit.design.rows import take_rows
 from linkfit.engine.objective import RowBatch
-from linkfit.fitting.problem import WorkingModel, concatenate_rows, take_rows
+from linkfit.fitting.problem import WorkingModel
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -73,7 +74,7 @@ def sort_into_clusters(working: WorkingModel) -> Source[Clusters]:
         return group_keys(table.take(rows.places - table.start), model.design.inputs.required)
 
     keys = np.concatenate(list(model.data.zip(model.rows).each(keys_of)))
-    rows = concatenate_rows(model.rows.gather())
+    rows = model.all_rows()
     used = np.flatnonzero(model.family.outcome_of(rows).copies)
     times, occasions = np.unique(rows.extras.get("time", 0.0 * keys)[used], return_inverse=True)
     order = np.lexsort([occasions, keys[used]])

@@ -20,6 +20,7 @@ from scipy.linalg import block_diag
 from linkfit.arrays import Floats, run_starts
 from linkfit.data.columns import code_type
 from linkfit.data.source import Source
+from linkfit.design.rows import take_rows
 from linkfit.engine.block_cholesky import every_level, inner
 from linkfit.engine.objective import RowBatch, RowLikelihood
 from linkfit.families.base import Derivatives
@@ -33,7 +34,7 @@ from linkfit.fitting.mixed.likelihood import (
     outer_sums,
     transform_blocks,
 )
-from linkfit.fitting.problem import WorkingModel, concatenate_rows, take_rows
+from linkfit.fitting.problem import WorkingModel
 
 _PART_ROWS = 25_000  # about as many as a core's cache holds
 _MODE_TOLERANCE = 1e-8  # in the linear predictor; the last step is then taken to first order
@@ -89,7 +90,7 @@ class IndependentRows:
     def split(working: WorkingModel, transforms: Sequence[Floats]) -> Iterator["IndependentRows"]:
         """Share out the levels of a single grouping. With several, all the rows are one part."""
         model, groupings = working.model, working.model.design.groupings
-        rows = concatenate_rows(model.rows.gather())
+        rows = model.all_rows()
         if len(groupings) > 1:
             ranges = [range(each.size) for each in groupings]
             z = EffectsMatrix.of(rows, transforms, ranges, model.rows.threads)

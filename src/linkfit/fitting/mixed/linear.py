@@ -26,7 +26,7 @@ from linkfit.fitting.mixed.likelihood import (
     MarginalEvaluation,
     MarginalLikelihood,
 )
-from linkfit.fitting.problem import WorkingModel, concatenate_rows
+from linkfit.fitting.problem import WorkingModel
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class LinearSums:
             zz, zx = combine(working, transforms[0], origin)
             pattern = BlockPattern([np.arange(zz.shape[2])], [zz.shape[1:]])
             return LinearSums(pattern, {(0, 0): zz}, [zx], xx, origin, log_weights)
-        rows = concatenate_rows(model.rows.gather())
+        rows = model.all_rows()
         levels = [range(each.size) for each in groupings]
         z = EffectsMatrix.of(rows, transforms, levels, model.rows.threads)
         z.check_size(groupings)

@@ -14,7 +14,6 @@ from linkfit.fitting.bayes.effects import GroupDraws
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.mixed.covariance import working_columns
 from linkfit.fitting.mixed.effects import GroupEffects
-from linkfit.fitting.problem import concatenate_rows
 from linkfit.formula.expressions import Expression, Transform, evaluate, evaluate_column
 from linkfit.inference.prediction.distribution import ResponseDistributions
 from linkfit.inference.prediction.groups import GroupTerms, allowing_new_levels
@@ -40,7 +39,7 @@ class NewEffects:
             return [_for_new_rows(fit, group, data, treatment) for group in groups]
         if treatment == "conditional":
             return []
-        rows = concatenate_rows(list(fit.model.rows.each(lambda chunk: chunk)))
+        rows = fit.model.all_rows()
         return [
             NewEffects(each, own.codes, working_columns(own, each.transform))
             for each, own in zip(fit.random.groups, rows.groups, strict=True)

@@ -11,7 +11,7 @@ from linkfit.data.groups import group_keys
 from linkfit.data.table import TableChunk
 from linkfit.errors import NotApplicableError, check_choice, check_whole, counted, listing
 from linkfit.fitting.fit import Fit, check_fits
-from linkfit.fitting.refit import all_rows, check_refittable
+from linkfit.fitting.refit import check_refittable
 from linkfit.fitting.statistics import is_binary
 from linkfit.inference.covariance.survey import SurveySample
 from linkfit.inference.prediction.rows import row_count
@@ -59,7 +59,7 @@ class CaseSampler:
     @staticmethod
     def of(fit: Fit) -> "CaseSampler":
         """Find the units that the fit's own standard errors take to be independent."""
-        clusters, rows = fit.design.inputs.required, all_rows(fit.model)
+        clusters, rows = fit.design.inputs.required, fit.model.all_rows()
         sample = getattr(fit.errors, "meat_estimator", None)
         if len(clusters) > 1:
             raise NotApplicableError(
@@ -137,7 +137,7 @@ def weights_count_cases(fit: Fit) -> bool:
     family, design = fit.family, fit.design
     if not (family.weighs_cases and "weights" in design.inputs.extras):
         return False
-    rows = all_rows(fit.model)
+    rows = fit.model.all_rows()
     single = family.kind.is_categorical or (design.response.width == 1 and is_binary(fit.model))
     is_sampled = fit.statistics.design_df is not None
     return single and not is_sampled and not (rows.extras["weights"] % 1).any()
@@ -145,7 +145,7 @@ def weights_count_cases(fit: Fit) -> bool:
 
 def observations(fit: Fit) -> Floats:
     """How many observations each row of the table stands for; 0 if it is not used."""
-    rows, counts = all_rows(fit.model), np.zeros(row_count(fit.model.data))
+    rows, counts = fit.model.all_rows(), np.zeros(row_count(fit.model.data))
     outcome = fit.family.outcome_of(rows)
     counts[rows.places] = outcome.weigh(1.0) if weights_count_cases(fit) else outcome.copies
     return counts

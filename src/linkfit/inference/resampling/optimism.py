@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import special
 
 from linkfit.arrays import Booleans, Floats, ones
-from linkfit.data.source import Source
+from linkfit.data.source import Source, batched
 from linkfit.design.model_matrix import MatrixBlocks, NumericBlock
 from linkfit.display import UntruncatedFrame
 from linkfit.engine.matrix import DenseMatrix
@@ -24,7 +24,7 @@ from linkfit.errors import check_choice, counted, listing
 from linkfit.families.outcome import Outcome
 from linkfit.fitting.bootstrap import FAR_STEPS
 from linkfit.fitting.fit import Fit, check_fits
-from linkfit.fitting.refit import all_rows, batched, can_stack, refit_many
+from linkfit.fitting.refit import can_stack, refit_many
 from linkfit.inference.metrics import r2 as explained
 from linkfit.inference.metrics.evaluation import EvaluationSet, count_by_probability
 from linkfit.inference.metrics.held_out import auc_if_defined
@@ -119,7 +119,7 @@ def _measure_refits(
         refit_many(each, "frequency", sampler.draw(draws, seed), count=draws, progress=progress)
         for each in (fit, null)
     )
-    null_batch = null.layout.batch(all_rows(null.model), null.model.matrix_kind())
+    null_batch = null.layout.batch(null.model.all_rows(), null.model.matrix_kind())
     places, parts = evaluator.batch.rows.places, []
     original = sampler.frequency[places], null_batch.eta(null.parameters)
     apparent = evaluator.measure([(fit.parameters, *original)]).iloc[0].dropna()
@@ -168,7 +168,7 @@ class _Evaluator:
 
     @staticmethod
     def of(fit: Fit, r2_kind: str) -> "_Evaluator":
-        batch = fit.layout.batch(all_rows(fit.model), fit.model.matrix_kind())
+        batch = fit.layout.batch(fit.model.all_rows(), fit.model.matrix_kind())
         return _Evaluator(fit, batch, len(EvaluationSet.of(fit, None).classes or ()), r2_kind)
 
     def is_affected(self, directions: Floats) -> Booleans:

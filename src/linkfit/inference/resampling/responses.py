@@ -11,7 +11,6 @@ from linkfit.data.table import join_chunks, select_rows
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.model import Model
-from linkfit.fitting.refit import all_rows
 from linkfit.inference.prediction.distribution import (
     ResponseDistributions,
     check_simulation_size,
@@ -75,7 +74,7 @@ def with_single_observations(fit: Fit) -> Fit:
 
 def draw_responses(fit: Fit, count: int, seed: int) -> Iterator[Floats]:
     """Yield ``count`` new responses for the rows of the table, each with new random effects."""
-    generator, places = resampling_generator(seed), all_rows(fit.model).places
+    generator, places = resampling_generator(seed), fit.model.all_rows().places
     view = apply_random(fit, default="zero", scale="link", errors=None)
     fitted, effects = ResponseDistributions.fitted(view), NewEffects.of(fit, None, "marginal")
     if effects:

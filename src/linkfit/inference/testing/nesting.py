@@ -18,6 +18,7 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk, row_labels, row_name
 from linkfit.design.model_matrix import Rows
+from linkfit.design.rows import combine_rows, concatenate_rows
 from linkfit.engine.linalg import factorise
 from linkfit.engine.matrix import Matrix
 from linkfit.engine.optimize import Status, covariance_factor, newton
@@ -25,7 +26,7 @@ from linkfit.engine.rank import ALIASED, ColumnBasis
 from linkfit.errors import ConvergenceError, NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.model import Model
-from linkfit.fitting.problem import Problem, WorkingModel, combine_rows, concatenate_rows
+from linkfit.fitting.problem import Problem, WorkingModel
 from linkfit.fitting.reml import nuisance_indices
 from linkfit.fitting.separation.limit import generic_direction
 from linkfit.formula.parser import quote_name
