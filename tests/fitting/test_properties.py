@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import linkfit as lf
 from linkfit.data import source
+from linkfit.design.rows import _FEWEST_ROWS, sample_of
 from linkfit.engine import matrix, optimize
-from linkfit.fitting import problem
 from linkfit.inference import profile
 from linkfit.io.sources import open_data
 
@@ -108,7 +108,7 @@ def test_the_compiled_path_changes_nothing(case, monkeypatch):
 
 @every_case
 def test_starting_from_a_sample_changes_nothing(case):
-    repeats = problem._FEWEST_ROWS // len(case.data) + 1
+    repeats = _FEWEST_ROWS // len(case.data) + 1
     fit = case.fit(pd.concat([case.data] * repeats).sort_values("region"))
     assert fit.maximum.problem.pilot or fit.method != "ml"  # those penalties need every row
     assert_same_fit(fit, case.fit(case.data.assign(copies=repeats), frequency="copies"))
@@ -179,7 +179,7 @@ def test_ends_found_together_are_those_found_one_by_one(case, monkeypatch):
 
 @pytest.mark.parametrize("strays", [0, 2], ids=["separated", "only the sample is"])
 def test_a_separated_sample_does_not_decide_the_fit(strays, monkeypatch):
-    x = np.random.default_rng(0).normal(size=problem._FEWEST_ROWS)
+    x = np.random.default_rng(0).normal(size=_FEWEST_ROWS)
     data = pd.DataFrame({"x": x, "y": x > 0})
     data.loc[len(data) - 10 - np.arange(strays), "y"] ^= True
 
@@ -202,6 +202,32 @@ def test_a_sample_that_says_little_does_not_choose_among_maxima(monkeypatch):
     piloted = fit()
     monkeypatch.setattr("linkfit.fitting.problem.sample_of", lambda *_: None)
     agree(piloted.coef, fit().coef)
+
+
+def test_the_sample_is_of_whole_rows_from_all_over_the_table():
+    x = np.arange(300_001.0)
+    model = lf.glm("cbind(a, b) ~ x", {"x": x, "a": x % 7, "b": 1 + x % 3}, "binomial").model
+    chunks = sample_of(model.rows, len(x), 2).gather()
+    for chunk in chunks:
+        assert_array_equal(chunk.parts["mean"].numeric[1].values, chunk.places)
+        assert_array_equal(chunk.response, [chunk.places % 7, 1 + chunk.places % 3])
+    counts, _ = np.histogram(np.concatenate([chunk.places for chunk in chunks]), 16, (0, len(x)))
+    assert_allclose(counts, len(x) / 20 / 16, rtol=0.05)
+
+
+def test_rare_levels_that_the_sample_misjudges_change_nothing(monkeypatch):
+    rng, rows = np.random.default_rng(2), 100_000
+    g = rng.choice(60, rows, p=(share := 1 / np.arange(1, 61)) / share.sum())
+    y = rng.poisson(np.exp(rng.normal(-1, 0.3, 60))[g])
+    renewals, scaled = [], optimize.scaled_information
+    monkeypatch.setattr(
+        optimize, "scaled_information", lambda *given: renewals.append(1) or scaled(*given)
+    )
+    found, events = lf.glm("y ~ factor(g)", {"g": g, "y": y}, "poisson"), np.bincount(g, y)
+    assert len(renewals) == 1
+    log_means = np.log(events / np.bincount(g))
+    assert_allclose(found.coef.iloc[1:], log_means[1:] - log_means[0], atol=1e-11)
+    assert_allclose(found.se.iloc[1:], np.sqrt(1 / events[1:] + 1 / events[0]), rtol=1e-7)
 
 
 def test_heavy_rows_do_not_hide_the_error_of_light_ones():
