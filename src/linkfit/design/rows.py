@@ -14,7 +14,7 @@ from linkfit.design.model_matrix import CodedBlock, GroupedRows, MatrixBlocks, N
 
 _FEWEST_ROWS = 50_000  # a smaller table is quick as it is
 _RUNS = 32  # from each chunk
-_JOINED = 4  # chunks, whose runs make one chunk of the sample
+_JOINED = 8  # chunks, whose runs make one chunk of the sample
 
 # Of rows that are not in memory, only so many chunks are read, and only so many values held.
 _MOST_CHUNKS = 64
