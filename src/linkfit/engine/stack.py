@@ -7,7 +7,7 @@ unconverged, for the caller to fit alone.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from math import inf, isfinite
 from typing import Any, NamedTuple
 
@@ -95,14 +95,12 @@ class Stack:
         """Keep some of the members, in order."""
         if len(chosen) == self.members:
             return self
-        arrays = (getattr(self.outcome, field.name) for field in fields(Outcome))
-        kept: list[Any] = [a if a is None else self.split(a)[chosen].ravel() for a in arrays]
         return replace(
             self,
             members=len(chosen),
             columns=tuple(each[chosen] if len(each) > 1 else each for each in self.columns),
             offsets=self.offsets[:, chosen] if self.offsets.shape[1] > 1 else self.offsets,
-            outcome=Outcome(*kept),
+            outcome=self.outcome.map(lambda each: self.split(each)[chosen].ravel()),
         )
 
     def split(self, values: Floats) -> Floats:

@@ -1,7 +1,8 @@
 """A chunk's responses and weights, and the values that a family refuses."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -74,6 +75,12 @@ class Outcome:
         """How many observations each row counts as."""
         copies = np.ones(len(self.y)) if self.frequency is None else self.frequency
         return copies if self.ignored is None else np.where(self.ignored, 0.0, copies)
+
+    def map(self, function: Callable[[Floats], Floats]) -> "Outcome":
+        """Select or repeat rows, by applying a function to each array."""
+        arrays = (getattr(self, field.name) for field in fields(self))
+        changed: list[Any] = [each if each is None else function(each) for each in arrays]
+        return Outcome(*changed)
 
     def weigh(self, values: Floats | float) -> Floats:
         """Multiply values by their rows' weights. An ignored row gives 0, whatever its value."""

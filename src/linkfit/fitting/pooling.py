@@ -23,6 +23,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.maximize import Solution
 from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
 from linkfit.fitting.model import ResponseTotals
+from linkfit.fitting.refit import working_parameters
 from linkfit.fitting.rubin import BarnardRubinDf, joined_root, pool_vectors
 from linkfit.fitting.statistics import NullDeviance, StoredStatistics
 from linkfit.fitting.uncertainty import NormalApproximation
@@ -55,7 +56,8 @@ def pool_fits(fits: Sequence[Fit], *, large_sample: bool = False) -> dict[str, A
 
     With ``large_sample``, a complete table is taken to have infinite degrees of freedom.
     """
-    first, maps = fits[0], [_to_parameters_of(fits[0], fit) for fit in fits]
+    first = fits[0]
+    maps = [working_parameters(first.layout, fit.layout.transform) for fit in fits]
     centre, within, between = pool_vectors(
         [each @ fit.parameters for each, fit in zip(maps, fits, strict=True)],
         [each @ fit.normal.root for each, fit in zip(maps, fits, strict=True)],
@@ -102,12 +104,6 @@ def _pooled_estimator(own: Estimator) -> Estimator:
     return replace(
         pooled, limitation=_LIMITATION, instead=_INSTEAD, without_maximum="a fit to one table"
     )
-
-
-def _to_parameters_of(target: Fit, fit: Fit) -> Floats:
-    """The matrix that takes one fit's working parameters to another's with the same columns."""
-    kept = target.layout.transform.any(axis=1)
-    return np.asarray(np.linalg.solve(target.layout.transform[kept], fit.layout.transform[kept]))
 
 
 def _pool_absorbed(fits: Sequence[Fit]) -> AbsorbedEffects | None:

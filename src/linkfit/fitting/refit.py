@@ -97,7 +97,7 @@ class Refits(NamedTuple):
 
     def converted(self, old: ParameterLayout, new: ParameterLayout) -> "Refits":
         """The same refits in other working parameters for the same columns."""
-        change = _working(new, old.transform).T
+        change = working_parameters(new, old.transform).T
         parameters, diverging, undetermined = (np.dot(each, change) for each in self[:3])
         return Refits(parameters, diverging, undetermined, self.failures)
 
@@ -230,14 +230,14 @@ def _describe(solution: Solution, like: Fit) -> Refits:
         for each in own.family.predictors
     ]
     raw = own.transform @ np.column_stack([solution.parameters, diverging, cone])
-    found = _working(like.layout, np.hstack([raw, block_diag(*aliased)]))
+    found = working_parameters(like.layout, np.hstack([raw, block_diag(*aliased)]))
     # The flat directions are mixed in proportions that no contrast is likely to cancel.
     flat, size = found[:, 2:], like.scale.eta * like.scale.rows**0.5
     shares = size * np.sqrt(np.pi + np.arange(flat.shape[1])) / (like.scale.norms @ np.abs(flat))
     return Refits(found[None, :, 0], found[None, :, 1], (flat @ shares)[None])
 
 
-def _working(layout: ParameterLayout, raw: Floats) -> Floats:
+def working_parameters(layout: ParameterLayout, raw: Floats) -> Floats:
     """The working parameters that give these columns of raw coefficients."""
     kept = layout.transform.any(axis=1)
     return np.asarray(np.linalg.solve(layout.transform[kept], raw[kept]))

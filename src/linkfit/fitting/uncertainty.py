@@ -1,7 +1,7 @@
 """The uncertainty of the estimates, and so of any function of them: normal, or by draws."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from math import inf, nan
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -450,8 +450,6 @@ def tile_outcome(outcome: Outcome, rows: slice) -> Callable[[Floats], Outcome]:
 
     @cache
     def repeated(times: int) -> Outcome:
-        arrays = (getattr(outcome, each.name) for each in fields(outcome))
-        copies: list[Any] = [a if a is None else np.tile(a[rows], times) for a in arrays]
-        return Outcome(*copies)
+        return outcome.map(lambda each: np.tile(each[rows], times))
 
     return lambda eta: repeated(eta.shape[1] // max(rows.stop - rows.start, 1))

@@ -29,7 +29,7 @@ from linkfit.fitting.absorbed.separation import (
 from linkfit.fitting.absorbed.within import Within
 from linkfit.fitting.estimators import ABSORBED
 from linkfit.fitting.maximize import Maximum, Solution, maximise
-from linkfit.fitting.model import Model, ResponseTotals
+from linkfit.fitting.model import Model, check_response
 from linkfit.fitting.notes import Note, notes_on
 from linkfit.fitting.problem import Problem
 from linkfit.fitting.separation.outline import prepare_prediction
@@ -201,14 +201,9 @@ def demean_columns(
 
 def with_rows(model: Model, chunks: list[Rows], kept: Booleans, estimable: Estimability) -> Model:
     """The model of the rows that are kept. Its design leaves the others out of any table."""
-    design, dropped, totals = model.design, len(kept) - int(kept.sum()), model.totals
+    design, dropped = model.design, len(kept) - int(kept.sum())
     if dropped:
         chunks = _select(chunks, kept).gather()
-        outcomes = map(model.family.outcome_of, chunks)
-        sums = np.sum(
-            [[o.copies.sum(), o.weigh(1.0).sum(), o.weigh(o.y).sum()] for o in outcomes], 0
-        )
-        totals = ResponseTotals(float(sums[0]), float(sums[1]), float(sums[2] / sums[1]))
     design = replace(
         design,
         rows_total=design.rows_total - dropped,
@@ -218,6 +213,7 @@ def with_rows(model: Model, chunks: list[Rows], kept: Booleans, estimable: Estim
     data, rows = model.data, Source.of(chunks, model.rows.threads)
     if not data.in_memory:  # a file's chunks read a column when it is first asked for
         data = Source.of(data.gather(), data.threads)
+    totals = check_response(design, model.family, data, rows) if dropped else model.totals
     return Model(model.family, design, data, rows, totals, ABSORBED)
 
 
