@@ -259,7 +259,7 @@ class _GroupFitter:
     def missing_estimates(self, groups: int) -> GroupEstimates:
         """NaN for so many groups, to be filled in."""
         predictors = self.model.family.predictors
-        constants = sum(each.part is None and not each.threshold for each in predictors)
+        constants = sum(each.is_constant for each in predictors)
         return GroupEstimates.missing(groups, len(self.terms), constants)
 
     def fit_one(self, rows_of: Callable[[int], Source[TableChunk]], group: int) -> Result:

@@ -88,6 +88,11 @@ class Predictor:
             object.__setattr__(self, name, getattr(self, name) or default)
 
     @property
+    def is_constant(self) -> bool:
+        """Whether it is reported as a constant of the family, as theta is, and not in ``coef``."""
+        return self.part is None and not self.threshold
+
+    @property
     def is_secondary(self) -> bool:
         """Whether it has a formula other than the main one."""
         return self.part not in (None, "mean")

@@ -139,7 +139,7 @@ class GroupStacks(NamedTuple):
         constants = [
             each.link.inverse(points[:, indices.start])
             for each, indices in zip(family.predictors, layout.slices, strict=True)
-            if each.part is None and not each.threshold
+            if each.is_constant
         ]
         deviance = stack.total(family.unit_deviance(outcome, eta))
         _, combinations = reported_coefficients(layout, self.design)

@@ -417,7 +417,7 @@ class DrawBlock:
 
     def _blocks(self, function: RowFunction) -> Iterator[Floats]:
         # A family takes a constant, such as theta, to be the same in all the rows that it is given.
-        alone = any(p.part is None and not p.threshold for p in self.batch.layout.family.predictors)
+        alone = any(p.is_constant for p in self.batch.layout.family.predictors)
         stride = 1 if alone else max(_CELLS_PER_CALL // max(len(self), 1), 1)
         for start in range(0, len(self.draws), stride):
             draws = slice(start, min(start + stride, len(self.draws)))

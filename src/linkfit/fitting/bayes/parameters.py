@@ -256,7 +256,7 @@ def _constant_options(problem: WorkingModel, null_dispersion: float) -> Iterator
     units = np.eye(layout.size + family.estimates_dispersion)
     unique_name = partial(_unique_name, problem)
     for k, (predictor, span) in enumerate(zip(family.predictors, layout.slices, strict=True)):
-        if predictor.part is None and not predictor.threshold:
+        if predictor.is_constant:
             name, link = unique_name(predictor.name), predictor.link
             prior = _CONSTANT_PRIORS.get(predictor.name)
             centre = priors.typical_value(problem, k) if isinstance(problem, Problem) else 0.0

@@ -330,7 +330,7 @@ class _SpecifiedModel:
         places = {
             predictor.name: (predictor.link, span.start)
             for predictor, span in zip(family.predictors, layout.slices, strict=True)
-            if predictor.part is None and not predictor.threshold
+            if predictor.is_constant
         }
         needed = [*places, *(["dispersion"] if family.estimates_dispersion else [])]
         natural = _parse_constants(family, needed, constants)
