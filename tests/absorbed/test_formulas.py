@@ -2,6 +2,7 @@
 
 import pytest
 
+import linkfit as lf
 from linkfit.design.design import Design
 from linkfit.formula.offsets import add_offset
 from linkfit.formula.terms import update_formula
@@ -38,6 +39,8 @@ def test_a_design_has_the_levels_of_each_set():
         (". ~ . - x | d", "y ~ 1 | d"),
         (". ~ . | . - c^b + d", "y ~ x | a + d"),
         (". ~ . | 0", "y ~ x"),
+        (". ~ 1 + z", "y ~ z | a + b^c"),
+        (". ~ . + 1 | 0", "y ~ x"),
     ],
 )
 def test_an_update_keeps_the_sets_unless_it_has_a_bar(change, expected):
@@ -46,3 +49,20 @@ def test_an_update_keeps_the_sets_unless_it_has_a_bar(change, expected):
 
 def test_an_offset_goes_before_the_bar():
     assert add_offset("y ~ x | a", "offset(t)") == "y ~ x + offset(t) | a"
+
+
+@pytest.mark.parametrize("right", ["x + 1", "x + 1 + x", "1 + x", "offset(x) + 1"])
+def test_a_random_effect_without_its_parentheses_is_refused(right):
+    spellings = r"y ~ x \+ \(1 \| g\).*y ~ x \| g"
+    with pytest.raises(lf.FormulaError, match=spellings):
+        lf.lm(f"y ~ {right} | g", TABLE)
+    with pytest.raises(lf.FormulaError, match=spellings):
+        lf.lm("y ~ x", TABLE).update(f". ~ {right} | g")
+
+
+def test_the_effects_alone_take_an_offset_and_are_updated_and_saved(tmp_path):
+    alone = lf.glm("y ~ 1 | g", TABLE, "poisson", offset="log(x)")
+    loaded = lf.load(alone.save(tmp_path / "alone.json"), data=TABLE)
+    for m in alone, loaded:
+        assert m.update().deviance == pytest.approx(alone.deviance)
+        assert m.update(". ~ . + x").formula == "y ~ x + offset(log(x)) | g"

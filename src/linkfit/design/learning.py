@@ -55,7 +55,7 @@ from linkfit.formula.parser import (
     quote_name,
     strip_parentheses,
 )
-from linkfit.formula.terms import Expansion, RandomExpansion, expand, has_dot
+from linkfit.formula.terms import Expansion, RandomExpansion, check_parentheses, expand, has_dot
 from linkfit.formula.values import KIND_NAMES, LEVELLED_KINDS, arrays_of
 from linkfit.messages import mention
 
@@ -75,6 +75,7 @@ def learn_design_fields(
     main, schema = parse_formula(typed), learner.schema
     if main.left is None:
         raise formula_error("The formula needs a response before the ~, as in 'y ~ x'.", typed, 0)
+    check_parentheses(main)
     left = strip_parentheses(main.left)
     formulas = {"mean": main} | {
         name: _parse_one_sided(name, text) for name, text in others.items()

@@ -178,6 +178,27 @@ def absorbed_sets(formula: Formula, old: Formula | None = None) -> tuple[tuple[N
     return tuple(sets.values())
 
 
+def check_parentheses(formula: Formula) -> None:
+    """Refuse ``y ~ x + 1 | g``, which would absorb the effects that were meant to be random.
+
+    A 1 is needed only where there are no terms: in ``y ~ 1 | g``, to which offsets may be added.
+    """
+    if not (isinstance(formula.right, Chain) and formula.right.symbols[0] in ("+", "-")):
+        return
+    first, *others = formula.right.operands
+    if formula.absorbed is None or formula.absorbed.text == "0" or all(map(_is_offset, others)):
+        return
+    for sign, node in zip(("+", *formula.right.symbols), (first, *others), strict=True):
+        if sign == "+" and isinstance(node, Literal) and node.value == 1:
+            raise formula_error(
+                "With this 1, the bar looks like a random effect that lacks its parentheses. For "
+                "random effects, write y ~ x + (1 | g) or y ~ x + (1 + x | g). To absorb a fixed "
+                "effect for each group, leave out the 1: y ~ x | g.",
+                formula.typed,
+                node.start,
+            )
+
+
 def _expand_bar(formula: Formula, bar: Chain) -> RandomExpansion:
     """Expand the two sides of a random-effect term, each as a formula of its own."""
 
@@ -213,6 +234,7 @@ def update_formula(old: str, change: str) -> str:
     before, after = parse_formula(old), parse_formula(change)
     if has_dot(before):
         raise FormulaError(f"Replace the '.' in {old!r} by its columns before updating it.")
+    check_parentheses(after)
     left = before.left.text if before.left else ""
     if after.left is not None and not isinstance(after.left, Dot):
         needs_group = isinstance(before.left, Chain | Prefix) and isinstance(after.left, Chain)
