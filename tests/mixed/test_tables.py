@@ -75,3 +75,10 @@ def test_every_format_has_the_rows(suffix, tmp_path):
         with zipfile.ZipFile(path) as archive:
             content = b"".join(map(archive.read, archive.namelist()))
     assert b"Variance of Intercept (judge)" in content and b"ICC" in content
+
+
+def test_a_pooled_model_names_its_degrees_of_freedom_once():
+    rows = data("sleep")
+    m = lf.lm(INTERCEPTS, [rows, rows.assign(Days=rows.Days.mask(rows.index < 5, 3))])
+    for shown in m.summary(), lf.table(m), lf.interpret(m):
+        assert flat(shown).count("degrees of freedom") == flat(shown).count("Barnard") == 1

@@ -89,11 +89,9 @@ def group_sizes(fit: Fit) -> str:
 
 
 def degrees_of_freedom(fit: Fit) -> str | None:
-    """The kind of degrees of freedom that the t tests have; None for z tests."""
-    if fit.uncertainty.own_df is None:
+    """The kind of degrees of freedom that the t tests have, unless `Fit.errors` names them."""
+    if fit.uncertainty.own_df is None or fit.errors:
         return None
-    if fit.fits:
-        return "Barnard and Rubin's degrees of freedom"
     if fit.is_linear:
         return "Satterthwaite's degrees of freedom"
     fewest = min(each.size for each in fit.design.groupings)
@@ -103,6 +101,8 @@ def degrees_of_freedom(fit: Fit) -> str | None:
 
 def tests_sentence(fit: Fit) -> str:
     """A summary's sentence on the tests of the coefficients."""
+    if fit.fits:
+        return f"Standard errors: {fit.errors}."
     if tests := fit.uncertainty.terms.tests:
         return f"Tests: {tests}."
     if (df := degrees_of_freedom(fit)) is None:

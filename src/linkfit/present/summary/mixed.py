@@ -60,7 +60,7 @@ class MixedSummary(Summary):
 
     def _footnotes(self) -> Iterator[str]:
         fit, components = self.fit, variance_components(self.fit, self.level)
-        yield f"Standard errors: {fit.errors}." if fit.fits else str(mixed.tests_sentence(fit))
+        yield str(mixed.tests_sentence(fit))
         if fit.uncertainty.own_df is None:
             yield f"Intervals of coefficients: {self.table.attrs['intervals']}."
         yield f"Intervals of SDs and correlations: {components.attrs['intervals']}."
