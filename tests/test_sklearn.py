@@ -208,6 +208,8 @@ def test_alpha_can_be_left_to_cross_validation():
         (GLMRegressor(alpha=-1), X, COUNTS, "0 or more"),
         (GLMRegressor("gamma"), X, COUNTS, "positive"),
         (GLMRegressor(formula="y ~ x0"), X, COUNTS, "must start with ~"),
+        (GLMRegressor(formula="~ x0 + (1 | x1)"), X, COUNTS, "no random effects.*lf.glm"),
+        (GLMClassifier(formula="~ (1 | x1)", alpha=1), X, CLASSES, "no random effects.*lf.glm"),
         (GLMRegressor(formula="~ x0 + I(y > 1)"), X, COUNTS, "predict itself"),
         (GLMRegressor(formula="~ ifelse(x0 > 0, x1, NA)"), X, COUNTS, "gives NA"),
         (GLMRegressor(), pd.DataFrame({"g": ["a", None, "b"]}), [1, 2, 3], "'g' is missing"),

@@ -40,6 +40,7 @@ from linkfit.families import (
 )
 from linkfit.families.outcome import is_fractional
 from linkfit.fitting.elastic_net.fit import Softmax, centre_classes, fit_softmax
+from linkfit.formula.terms import has_random_effects
 from linkfit.inference.prediction.rows import clip_to_bounds, outside_bounds, warn_of_invalid_means
 from linkfit.io.sources import open_data
 from linkfit.result import open_model
@@ -185,6 +186,11 @@ def _right_side(formula: str) -> str:
         raise lf.OptionError(
             f"The formula must start with ~, as in '~ age + region', since y is the response. "
             f"It is {formula!r}."
+        )
+    if has_random_effects(formula):
+        raise lf.FormulaError(
+            "The scikit-learn estimators take no random effects. Fit this model with lf.glm and "
+            "judge it with lf.cross_validate, or give the groups as a factor: '~ x + factor(g)'."
         )
     return formula.lstrip()[1:]
 
