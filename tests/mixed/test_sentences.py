@@ -66,6 +66,14 @@ def test_a_report_shows_the_effects_and_names_no_group(points, tmp_path):
     assert "Name3" not in page
 
 
+@pytest.mark.parametrize(("name", "criterion"), [("dyestuff", "BIC (REML)"), ("herds", "BIC")])
+def test_a_report_has_the_statistics_of_a_table(name, criterion, tmp_path):
+    page = lf.report(fitted(name), tmp_path / "m.html", points=False).read_text(encoding="utf-8")
+    measures = page.partition('<dl class="measures">')[2].partition("</dl>")[0]
+    assert f"<dt>{criterion}</dt>" in measures
+    assert "deviance" not in measures.lower() and "Residual df" not in measures
+
+
 def test_refusals_give_the_true_reason_and_a_remedy_that_works():
     m = fitted("visits")
     for tool in lf.marginal_means, lf.marginal_effects, lf.pairwise, lf.interpret:

@@ -46,6 +46,7 @@ from linkfit.present.report import html
 from linkfit.present.report.html import HALF_WIDTH_SIZE, render_plot
 from linkfit.present.report.reproduction import write_script
 from linkfit.present.tables.estimates import ReportedFit
+from linkfit.present.tables.statistics import statistic_cells
 from linkfit.present.tables.table import table
 
 MOST_PLOTTED, MOST_LEVELS, MOST_CLASSES = 8, 30, 6
@@ -414,19 +415,14 @@ class _ReportSections:
     def _measures(self) -> Iterator[tuple[str, str]]:
         fit, statistics = self._fit, self._fit.statistics
         yield from ((name, cell.text) for name, cell in self.reported.measures.items())
-        statistics_by_name = {"BIC": statistics.bic, "Log-likelihood": statistics.loglik}
-        if not fit.is_linear:
-            with _skip_if_inapplicable():
-                statistics_by_name |= {
-                    "Deviance": statistics.deviance,
-                    "Null deviance": statistics.null.deviance,
-                }
         if fit.can("deviance"):
-            yield from (
-                (name, formatting.fixed(v, 1))
-                for name, v in statistics_by_name.items()
-                if not isnan(v)
-            )
+            last = ["df_resid", "sigma"] if fit.is_linear else ["deviance", "df_resid"]
+            for each in statistic_cells(self.reported.labels, ["bic", "loglik", *last]):
+                yield each.label, each.cell.text
+        if fit.has_residual_deviance and not fit.is_linear:
+            with _skip_if_inapplicable():
+                if not isnan(null := statistics.null.deviance):
+                    yield "Null deviance", formatting.fixed(null, 1)
         if fit.can("posterior"):
             with _skip_if_inapplicable():
                 loo = Loo.of(fit)
@@ -434,12 +430,8 @@ class _ReportSections:
                     "PSIS-LOO elpd (SE)",
                     f"{formatting.fixed(loo.elpd_loo, 1)} ({loo.std_error:.1f})",
                 )
-        elif fit.can("deviance"):
-            yield "Residual df", formatting.count(statistics.df_resid)
-            if fit.is_linear:
-                yield "Residual SD", formatting.estimate(statistics.dispersion**0.5)
-            elif fit.family.estimates_dispersion:
-                yield "Dispersion", formatting.estimate(statistics.dispersion)
+        elif fit.can("deviance") and fit.family.estimates_dispersion and not fit.is_linear:
+            yield "Dispersion", formatting.estimate(statistics.dispersion)
         if len(self._classes) == 2:
             with _skip_if_inapplicable():
                 yield "Area under ROC", formatting.fixed(roc(fit).auc, 3)
