@@ -119,9 +119,16 @@ def _nakagawa(evaluation: EvaluationSet, *, conditional: bool) -> float:
     return explained_share(evaluation.fit, conditional=conditional)
 
 
+def from_deviances(kind: str, deviance: float, null: float, size: float = nan) -> float:
+    """The share explained, or Cox and Snell's or Nagelkerke's R² for ``size`` observations."""
+    if kind == "deviance":
+        return 1 - deviance / null
+    cox_snell = -np.expm1((deviance - null) / size)
+    return cox_snell / -np.expm1(-null / size) if kind == "nagelkerke" else cox_snell
+
+
 def _deviance_explained(evaluation: EvaluationSet) -> float:
-    deviance, null = _deviances(evaluation)
-    return 1 - deviance / null
+    return from_deviances("deviance", *_deviances(evaluation))
 
 
 def _adjusted(evaluation: EvaluationSet) -> float:
@@ -152,19 +159,20 @@ def _within(evaluation: EvaluationSet) -> float:
 def _cox_snell(evaluation: EvaluationSet) -> float:
     comparable = evaluation.fit.family.has_comparable_deviances
     deviance, null = _deviances(evaluation) if comparable else _likelihood_losses(evaluation)
-    return -np.expm1((deviance - null) / _sample_size(evaluation))
+    return from_deviances("cox_snell", deviance, null, _sample_size(evaluation))
+
+
+def likelihood_loss(family: Family, outcome: Outcome, eta: Floats) -> float:
+    """Minus twice the log-likelihood, less a constant: what R² compares if deviances cannot be."""
+    return -2 * outcome.weigh(family.derivatives(outcome, eta, 0).value).sum()
 
 
 def _likelihood_losses(evaluation: EvaluationSet) -> tuple[float, float]:
-    """Minus twice the log-likelihoods of the fit and of the null model, less a common constant."""
-    family = evaluation.fit.family
+    """The `likelihood_loss` of the fit and of the null model."""
+    loss = partial(likelihood_loss, evaluation.fit.family)
     if _is_constant(evaluation):
         raise _constant_response_error(evaluation)
     null = evaluation.fit.statistics.null_of(_with_implied_intercept(evaluation.model)).solution
-
-    def loss(outcome: Outcome, eta: Floats) -> float:
-        return -2 * outcome.weigh(family.derivatives(outcome, eta, 0).value).sum()
-
     return (
         _restore_infinity(evaluation.chunks.sum(lambda chunk: loss(chunk.outcome, chunk.eta))),
         null.objective.batches.sum(lambda batch: loss(batch.outcome, null.eta(batch))),
@@ -172,8 +180,7 @@ def _likelihood_losses(evaluation: EvaluationSet) -> tuple[float, float]:
 
 
 def _nagelkerke(evaluation: EvaluationSet) -> float:
-    (deviance, null), size = _deviances(evaluation), _sample_size(evaluation)
-    return np.expm1((deviance - null) / size) / np.expm1(-null / size)
+    return from_deviances("nagelkerke", *_deviances(evaluation), _sample_size(evaluation))
 
 
 def _mcfadden(evaluation: EvaluationSet) -> float:
@@ -207,6 +214,17 @@ def _mcfadden(evaluation: EvaluationSet) -> float:
     return 1 - fitted / null
 
 
+def tjur_sums(observed: Floats, probability: Floats) -> Floats:
+    """The size of each of two classes, and its total of the predicted probability of an event."""
+    return np.array([observed.sum(axis=1), (observed * probability).sum(1, where=observed > 0)])
+
+
+def tjur_from(sums: Floats) -> float:
+    """Tjur's R², from the `tjur_sums` of all the rows."""
+    non_events, events = sums[1] / sums[0]
+    return events - non_events
+
+
 def _tjur(evaluation: EvaluationSet) -> float:
     classes = evaluation.require_classes("Tjur's R²")
     if len(classes) > 2:
@@ -214,17 +232,10 @@ def _tjur(evaluation: EvaluationSet) -> float:
             f"Tjur's R² compares two classes, but this response has {len(classes)}. Use "
             "kind='nagelkerke' or kind='mcfadden'."
         )
-
-    def sums(chunk: EvaluationChunk) -> Floats:
-        observed = chunk.observed()
-        probability = chunk.probabilities()[1]
-        return np.array([observed.sum(axis=1), (observed * probability).sum(1, where=observed > 0)])
-
-    sizes, probabilities = evaluation.chunks.sum(sums)
-    if not sizes.all():
+    sums = evaluation.chunks.sum(lambda each: tjur_sums(each.observed(), each.probabilities()[1]))
+    if not sums[0].all():
         raise _constant_response_error(evaluation)
-    non_events, events = probabilities / sizes
-    return events - non_events
+    return tjur_from(sums)
 
 
 def _correlation(evaluation: EvaluationSet) -> float:
@@ -266,6 +277,11 @@ def _correlation(evaluation: EvaluationSet) -> float:
     return np.clip(covariance[0, 1] / sds.prod(), -1, 1) if predicted_varies else nan
 
 
+def deviance_within(family: Family, outcome: Outcome) -> float:
+    """How much more deviance grouped rows of classes have when taken as single trials."""
+    return 2 * outcome.weigh(special.entr(family.class_shares(outcome)).sum(axis=0)).sum()
+
+
 def _deviances(evaluation: EvaluationSet) -> tuple[float, float]:
     """The deviances of the fit and of the null model; for classes, those of single trials."""
     family, classes = evaluation.fit.family, evaluation.classes
@@ -286,8 +302,7 @@ def _deviances(evaluation: EvaluationSet) -> tuple[float, float]:
         deviance = outcome.weigh(family.unit_deviance(outcome, chunk.eta)).sum()
         if not classes:
             return np.array([deviance, 0.0])
-        within = 2 * outcome.weigh(special.entr(family.class_shares(outcome)).sum(axis=0)).sum()
-        return np.array([deviance, within, *chunk.observed().sum(axis=1)])
+        return np.array([deviance, deviance_within(family, outcome), *chunk.observed().sum(axis=1)])
 
     deviance, within, *sizes = evaluation.chunks.sum(sums)
     if isnan(deviance):

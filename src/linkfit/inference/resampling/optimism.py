@@ -10,7 +10,6 @@ from math import nan
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from linkfit.arrays import Booleans, Floats, ones
 from linkfit.data.source import Source, batched
@@ -195,23 +194,20 @@ class _Evaluator:
                 found["auc"] = count_by_probability(rows, auc_if_defined) + 0 * misses
             found["brier"] = misses / observed.sum() / (2 if self.classes == 2 else 1)
         if self.r2_kind == "tjur":
-            return found | {"r2": np.diff(observed @ chances[1] / observed.sum(axis=1))[0]}
+            return found | {"r2": explained.tjur_from(explained.tjur_sums(observed, chances[1]))}
         null = np.vstack([null, eta[len(null) :]])  # both have the same nuisance constants
         loss, null_loss = self._loss(outcome, eta), self._loss(outcome, null)
-        if self.r2_kind == "deviance":
-            return found | {"r2": 1 - loss / null_loss}
         is_survey = self.fit.statistics.design_df is not None
         size = (outcome.weigh(1.0) if self.classes or is_survey else outcome.copies).sum()
-        most = np.expm1(-null_loss / size) if self.r2_kind == "nagelkerke" else -1
-        return found | {"r2": np.expm1((loss - null_loss) / size) / most}
+        return found | {"r2": explained.from_deviances(self.r2_kind, loss, null_loss, size)}
 
     def _loss(self, outcome: Outcome, eta: Floats) -> float:
         """The deviance that R² uses: for classes, that of single trials."""
         family = self.fit.family
         if not family.has_comparable_deviances:
-            return -2 * outcome.weigh(family.derivatives(outcome, eta, 0).value).sum()
-        within = special.entr(family.class_shares(outcome)).sum(axis=0) if self.classes else 0
-        return outcome.weigh(family.unit_deviance(outcome, eta) + 2 * within).sum()
+            return explained.likelihood_loss(family, outcome, eta)
+        within = explained.deviance_within(family, outcome) if self.classes else 0
+        return outcome.weigh(family.unit_deviance(outcome, eta)).sum() + within
 
     def _slopes(self, points: Floats, frequencies: Floats) -> Floats | float:
         """Fit the response to each point's main predictor alone, and return the slopes."""
