@@ -144,3 +144,10 @@ def test_what_is_not_known_is_refused():
     assert lf.goodness_of_fit(fitted("owls")).table.reason.str.contains("mixed model").all()
     with pytest.raises(lf.OptionError, match="random effects"):
         lf.simulate("y ~ Days + (1 | Subject)", data("sleep"), "poisson", coefficients=[1, 0])
+
+
+def test_too_few_rows_for_a_shape_point_to_the_posterior():
+    rows, rng = grouped(groups=6, size=4)
+    rows["y"] = rng.negative_binomial(2, 2 / (2 + 5 * np.exp(rows.eta)))
+    found = lf.check(lf.glm(FORMULA, rows, "negative_binomial")).table.set_index("check")
+    assert "lf.bayes_glm" in found.message["too_few_rows"]

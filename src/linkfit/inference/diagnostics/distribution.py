@@ -342,11 +342,7 @@ def check_sample_size(fit: Fit) -> CheckResult | None:
         return None
     if not statistics.nobs < needed * (statistics.coefficients + 1):
         return None
-    remedy = (
-        "more data"
-        if fit.absorbed or fit.random
-        else "lf.bayes_glm, whose intervals allow for that"
-    )
+    remedy = "more data" if fit.absorbed else "lf.bayes_glm, whose intervals allow for that"
     message = (
         f"{counted(statistics.nobs, 'observation')} for "
         f"{counted(round(statistics.coefficients), 'coefficient')} are too few to estimate "
