@@ -16,6 +16,7 @@ import numpy as np
 from linkfit import limits
 from linkfit.arrays import Floats, Integers, ones
 from linkfit.data.columns import cached_attribute, code_type
+from linkfit.errors import DataError
 from linkfit.formula.terms import has_absorbed_effects
 from linkfit.formula.values import contrast_columns, contrast_names
 
@@ -300,6 +301,12 @@ class ModelMatrixSpec:
                 names, levels = zip(*choice[::-1], strict=True)
                 columns.append(ColumnInfo(":".join(names), index, sum(levels, ())))
         return tuple(columns)
+
+    def check_squares(self, columns: Sequence[int], squares: Floats) -> None:
+        """Refuse the first of these columns whose sum of squares has overflowed."""
+        if not (finite := np.isfinite(squares)).all():
+            name = self.columns[columns[int(finite.argmin())]].name
+            raise DataError(f"{name!r} is too large to be squared. Rescale it.")
 
     def with_contrasts(self, contrast: str) -> "ModelMatrixSpec":
         """Copy the layout, with every factor coded by one contrast."""

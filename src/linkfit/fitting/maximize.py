@@ -132,7 +132,7 @@ class Solution(WorkingModel):
         """Each family constant, such as theta: the vector that selects it, and its value."""
         layout, found = self.layout, {}
         for predictor, indices in zip(layout.family.predictors, layout.slices, strict=True):
-            if predictor.part is None and not predictor.threshold:
+            if predictor.is_constant:
                 row, eta = np.eye(1, layout.size, indices.start), self.parameters[indices]
                 if (sign := self.limit_signs(row))[0]:
                     eta = sign * np.inf

@@ -22,7 +22,7 @@ from linkfit.engine.objective import (
 )
 from linkfit.engine.optimize import covariance_factor, rough_dispersion
 from linkfit.engine.rank import ALIASED, ColumnBasis, orthogonalise
-from linkfit.errors import DataError, OptionError
+from linkfit.errors import OptionError
 from linkfit.families.base import Derivatives
 from linkfit.fitting.model import Model, ResponseTotals
 from linkfit.fitting.penalties import Jeffreys, SmoothingPenalty, weak_prior
@@ -169,9 +169,7 @@ def _orthogonalise_formulas(
             return matrix.cross(weights(chunk, part), matrix)
 
         gram = rows.sum(chunk_gram)
-        if not np.isfinite(gram.diagonal()).all():
-            column = model.design.parts[part].columns[basis.kept[np.argmax(gram.diagonal())]]
-            raise DataError(f"{column.name!r} is too large to be squared. Rescale it.")
+        model.design.parts[part].check_squares(basis.kept, gram.diagonal())
         return gram
 
     weight = model.totals.weight / model.totals.observations

@@ -192,10 +192,9 @@ def demean_columns(
     chunks = rows if isinstance(rows, Source) else Source.of([rows])
     for blocks in chunks.each(lambda chunk: chunk.parts["mean"]):
         columns[:, start : (start := start + blocks.rows)] = DenseMatrix(blocks).array.T
-    for j in kept:
-        if not np.isfinite(columns[j] @ columns[j]):
-            name = model.design.parts["mean"].columns[j].name
-            raise DataError(f"{name!r} is too large to be squared. Rescale it.")
+    model.design.parts["mean"].check_squares(
+        kept, np.array([columns[j] @ columns[j] for j in kept])
+    )
     return Within.of(columns, kept, system, model.rows.threads)
 
 

@@ -16,7 +16,6 @@ from linkfit.engine.rank import ColumnBasis
 from linkfit.errors import (
     SURVEY,
     ConvergenceError,
-    DataError,
     OptionError,
     ResponseError,
     check_choice,
@@ -206,9 +205,7 @@ class StandardisedProblem:
         family, part = model.family, model.design.parts["mean"]
         moments = model.rows.reduce(partial(_column_moments, family), ArrayMoments.merge)
         mean, deviation = moments.mean, np.sqrt(moments.squares / moments.weight)
-        if not np.isfinite(deviation).all():
-            name = part.columns[np.argmin(np.isfinite(deviation))].name
-            raise DataError(f"{name!r} is too large to be squared. Rescale it.")
+        part.check_squares(range(part.width), deviation)
         varies = deviation > _CONSTANT_SD * np.abs(mean)
         constants = np.flatnonzero(~varies & (mean != 0))[:1].tolist()
         unit = np.where(varies, deviation, np.where(mean == 0, 1.0, np.abs(mean)))
