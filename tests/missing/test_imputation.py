@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import linkfit as lf
+from linkfit.cli.missing import imputation_options
 from linkfit.inference.missing import impute as module
 from linkfit.inference.missing.chains import ImputationChain
 from linkfit.io.sources import open_data
@@ -254,3 +255,16 @@ def test_an_impossible_response_is_blamed_on_the_data_only_if_it_is_there():
     rows.loc[30, "s"] = 3
     with pytest.raises(lf.LinkfitError, match="first: row 30"):
         lf.impute(rows, formula="cbind(s, n - s) ~ x", family="binomial")
+
+
+@pytest.mark.parametrize(
+    ("formulas", "joined"),
+    [
+        (["y ~ x | g", "y ~ 1 | g"], "y ~ x | g"),
+        (["y ~ x | g", "y ~ z | a^b"], "y ~ x + z | g + a^b"),
+        (["y ~ x * z", "y ~ x * z - x:z"], "y ~ x + z + x:z"),
+    ],
+)
+def test_one_imputation_respects_every_model_that_is_compared(formulas, joined):
+    options = imputation_options(open_data({"y": [1.0]}), formulas, [], None, None, None)
+    assert options["formula"] == joined

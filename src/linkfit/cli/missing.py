@@ -12,7 +12,8 @@ from linkfit.cli.printing import print_result, remark, show_json
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk, find_mentioned
 from linkfit.errors import counted, listing
-from linkfit.formula.terms import update_formula
+from linkfit.formula.parser import parse_formula
+from linkfit.formula.terms import absorbed_sets, update_formula
 from linkfit.inference.covariance.survey_design import SamplingStage, SurveyDesign, columns_of
 
 
@@ -55,8 +56,9 @@ def imputation_options(
 ) -> dict[str, Any]:
     """The options of `lf.impute` that respect all these models, and their clusters or units."""
     formula, *others = formulas
-    for other in others:
-        formula = update_formula(formula, f". ~ . + {other.partition('~')[2]}")
+    for other in map(parse_formula, others):
+        sets = "".join(f" + {'^'.join(n.text for n in each)}" for each in absorbed_sets(other))
+        formula = update_formula(formula, f". ~ . + ({other.right.text}) | .{sets}")
     found: dict[str, Any] = {"formula": formula, "cluster": clusters}
     if survey and survey.ids:
         found["cluster"] = ":".join(SamplingStage.all_of(survey)[0].unit_columns)
