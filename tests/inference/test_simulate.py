@@ -142,3 +142,9 @@ def test_a_fit_refuses_what_it_cannot_use_or_guess():
         lf.simulate(m, data)
     with pytest.raises(lf.FormulaError, match="plain name"):
         lf.simulate("log(y) ~ Age", data, coefficients=[0, 1], dispersion=1)
+
+
+@pytest.mark.parametrize(("right", "kind"), [("x | g", "absorbed"), ("x + (1 | g)", "random")])
+def test_a_formula_with_effects_of_unknown_size_is_refused(right, kind):
+    with pytest.raises(lf.OptionError, match=f"cannot have {kind} effects"):
+        lf.simulate(f"y ~ {right}", ROWS, "poisson", coefficients=[0, 1])

@@ -378,7 +378,7 @@ def _placeholder_model(
         return table.with_columns({name: first or family.kind.example_response})
 
     data = data.map(with_response)
-    formula = f"{quote_name(name)} ~ {parsed.right.text}"
+    formula = f"{quote_name(name)} {replace(parsed, left=None).with_right(parsed.right.text)}"
     design = Design.learn(formula, data, parts=formulas)
     response = replace(design.response, levels=labels, ordered_by_user=True)
     return Model.of(family, replace(design, response=response), data)
