@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from linkfit import formatting
 from linkfit.arrays import Floats, Integers
 from linkfit.data.quantiles import describe_widening
 from linkfit.design.design import Design
@@ -80,7 +81,9 @@ class Calibration(Displayed, Plottable):
 
     def blocks(self) -> Iterator[str | TextTable]:
         yield f"Calibration for {self.subject}\n{self.rows}"
-        interval = f"{100 * self.level:g}% interval" * bool(self.table["conf_low"].notna().any())
+        interval = f"{formatting.level(self.level)} interval" * bool(
+            self.table["conf_low"].notna().any()
+        )
         bins = [
             [
                 str(place),

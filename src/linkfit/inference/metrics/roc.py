@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from linkfit import formatting
 from linkfit.arrays import Floats
 from linkfit.data.quantiles import describe_widening
 from linkfit.display import Displayed, TextTable, UntruncatedFrame, number, p_clause
@@ -95,7 +96,9 @@ class Roc(Displayed, Plottable):
         lines = [("Area under the curve", f"{self.auc:.4f}")]
         if self.is_new and not isinstance(self._std_error, str) and self._std_error > 0:
             low, high = self.auc_ci
-            lines.append((f"{100 * self.level:g}% interval (DeLong)", f"{low:.4f} to {high:.4f}"))
+            lines.append(
+                (f"{formatting.level(self.level)} interval (DeLong)", f"{low:.4f} to {high:.4f}")
+            )
         threshold, sensitivity, specificity = self.best
         if abs(threshold) < inf:
             rates = f"sensitivity {sensitivity:.1%}, specificity {specificity:.1%}"
@@ -174,7 +177,7 @@ class RocComparison(Displayed, Plottable):
             [name, f"{area:z.4f}", f"{low:z.4f} to {high:z.4f}"]
             for name, area, *_, low, high in self.table.to_numpy()
         ]
-        yield TextTable(["", "Area", f"{100 * self.level:g}% interval"], lines)
+        yield TextTable(["", "Area", f"{formatting.level(self.level)} interval"], lines)
         yield f"z = {self.statistic:z.3f}, {p_clause(self.p_value)}"
         yield " ".join(self.notes)
 

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from linkfit import formatting
 from linkfit.arrays import Floats
 from linkfit.display import Displayed, TextTable, number
 from linkfit.errors import NotApplicableError, OptionError, check_whole, counted, listing
@@ -84,7 +85,7 @@ class PredictiveCheck(Displayed, Plottable):
             [name, number(observed), number(mean), f"{number(low)} to {number(high)}", f"{p:.3f}"]
             for name, observed, mean, low, high, p in self.table.itertuples(index=False)
         ]
-        interval = f"{100 * self.level:g}% interval"
+        interval = f"{formatting.level(self.level)} interval"
         yield TextTable(["", "Observed", "Replicated mean", interval, "Share larger"], rows)
         if self.problems:
             yield f"The model does not reproduce {listing(map(repr, self.problems))}."

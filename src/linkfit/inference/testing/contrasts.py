@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import qr
 
-from linkfit import display
+from linkfit import display, formatting
 from linkfit.arrays import Floats, Integers
 from linkfit.display import Displayed, TextTable, number
 from linkfit.errors import (
@@ -71,7 +71,9 @@ class PosteriorContrasts(Displayed):
             [term, number(estimate), number(sd), f"{number(low)} to {number(high)}", f"{above:.3f}"]
             for term, estimate, sd, low, high, above, *_ in self.table.itertuples(index=False)
         ]
-        yield TextTable(["", mean, "SD", f"{100 * self.level:g}% HDI", "P(left > right)"], rows)
+        yield TextTable(
+            ["", mean, "SD", f"{formatting.level(self.level)} HDI", "P(left > right)"], rows
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -101,7 +103,7 @@ class Contrasts(Displayed):
         estimate = "exp(Estimate)" if self.exponentiated else "Estimate"
         test = "z" if self.df_resid == inf else "t"
         tests = [test, "df", "p"] if "df" in self.table else [test, "p"]
-        header = ["", estimate, "Std. error", *tests, f"{100 * self.level:g}% interval"]
+        header = ["", estimate, "Std. error", *tests, f"{formatting.level(self.level)} interval"]
         yield TextTable(header, [_cells(*row) for row in self.table.itertuples(index=False)])
         if isnan(self.statistic):
             yield f"No joint test: {self.test.removeprefix('none: ')}."

@@ -81,7 +81,7 @@ def survival(
             add_legend(axes, legend, loc="best")
     return grid.close(
         "Curves: the model, averaged over the rows.",
-        "Steps: Kaplan-Meier" + f", with {100 * level:g}% intervals" * banded + ".",
+        "Steps: Kaplan-Meier" + f", with {formatting.level(level)} intervals" * banded + ".",
         "Ticks: censored times." * ticked,
     )
 

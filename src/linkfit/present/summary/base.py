@@ -8,6 +8,7 @@ from math import inf, isnan
 import numpy as np
 import pandas as pd
 
+from linkfit import formatting
 from linkfit.display import Displayed, TextTable, number, p_clause, p_value
 from linkfit.errors import counted, listing
 from linkfit.fitting.fit import Fit, any_table
@@ -104,7 +105,7 @@ class Summary(Displayed):
                 *["df"] * ("df" in self.table),
                 "p",
                 *ratio,
-                f"{100 * self.level:g}% interval{' of ratio' * len(ratio)}",
+                f"{formatting.level(self.level)} interval{' of ratio' * len(ratio)}",
             ]
             yield TextTable(
                 header, [_coefficient_cells(*row, ratio=bool(ratio)) for _, row in group]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from linkfit import formatting
 from linkfit.display import TextTable, number
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit
@@ -47,7 +48,12 @@ class MixedSummary(Summary):
             digits = max(4 if is_sd else correlation_decimals(v, 4) for v in (estimate, low, high))
             interval = format_interval(low, high, digits)
             rows.append([label, number(estimate, digits), interval, variance])
-        header = ["Random effects", "Estimate", f"{100 * self.level:g}% interval", "Variance"]
+        header = [
+            "Random effects",
+            "Estimate",
+            f"{formatting.level(self.level)} interval",
+            "Variance",
+        ]
         return TextTable(header, rows)
 
     def _fit_statistics(self) -> Iterator[tuple[str, str]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from math import isnan
 
+from linkfit import formatting
 from linkfit.display import TextTable, number
 from linkfit.errors import counted
 from linkfit.inference.coefficients import exponentiate_table, ratio_of, tidy
@@ -41,7 +42,7 @@ class PosteriorSummary(Summary):
 
     @property
     def _interval(self) -> str:
-        return f"{100 * self.level:g}% HDI"
+        return f"{formatting.level(self.level)} HDI"
 
     def _parameters(self) -> TextTable:
         header = ["", "Mean", "SD", self._interval, "MCSE", "Bulk ESS", "Tail ESS", "R-hat"]
