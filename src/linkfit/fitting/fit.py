@@ -237,9 +237,7 @@ class Fit:
     def has_independent_rows(self) -> bool:
         """False if the fit allows for clusters, a survey design or random effects."""
         design = self.design
-        return self.statistics.design_df is None and not (
-            design.inputs.required or design.groupings
-        )
+        return not self.statistics.is_survey and not (design.inputs.required or design.groupings)
 
     @property
     def random_attributes(self) -> dict[str, str]:

@@ -54,13 +54,18 @@ class Statistics:
     """For a survey, primary sampling units minus strata. Survey weights give no likelihood."""
 
     @property
+    def is_survey(self) -> bool:
+        """Whether the fit has a survey's design, so that its weights are sampling weights."""
+        return self.design_df is not None
+
+    @property
     def nobs(self) -> int:
         """The rows of positive weight, each as often as its frequency says.
 
         The weights of classes count cases, as they do for ``polr`` and ``multinom``.
         """
         model = self.solution.model
-        cases = model.family.kind.is_categorical and self.design_df is None
+        cases = model.family.kind.is_categorical and not self.is_survey
         return round(model.totals.weight if cases else model.totals.observations)
 
     @property
@@ -132,7 +137,7 @@ class Statistics:
         """The log-likelihood with all its constants; NaN for a quasi family."""
         objective, totals = self.solution.objective, self.solution.model.totals
         family = objective.family
-        if not family.has_likelihood or self.design_df is not None:
+        if not family.has_likelihood or self.is_survey:
             return nan
         dispersion = 1.0
         if family.estimates_dispersion:

@@ -130,7 +130,7 @@ def _apply_sandwich(fit: Fit, errors: StandardErrors) -> Fit:
     if errors.test == "satterthwaite" and bread.size:
         own_df = Satterthwaite.of(fit, bread, meat.dimensions)
         tests = "t on Satterthwaite's degrees of freedom"
-    elif meat.statistics.design_df is not None and bread.size:
+    elif meat.statistics.is_survey and bread.size:
         remarks.append(_few_units_note(fit, bread, meat.dimensions, df))
     remarks += [
         _unequal_clusters_note(fit, dimension) for dimension in meat.dimensions if dimension.columns

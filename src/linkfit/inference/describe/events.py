@@ -43,7 +43,7 @@ def count_events(fit: Fit) -> EventCounts:
         if fit.fits:
             return _mean_counts(list(map(count_events, fit.fits)))
         family, rows = fit.family, fit.model.rows
-        cases = family.kind.predicts_probability and fit.statistics.design_df is None
+        cases = family.kind.predicts_probability and not fit.statistics.is_survey
         cases = cases and not rows.sum(_fractional_weights)
         sums = rows.sum(partial(_tally, family, cases)).round(6)
         if sums[2, 0]:  # some rows have a fraction of an event

@@ -195,7 +195,7 @@ class Population:
             pieces = stacked.map(lambda piece: piece._replace(weights=piece.weights / len(tables)))
             cache: Summaries = fit.cached(("population", weighted), dict)
             return replace(tables[0], pieces=pieces, known=cache, tables=tables)
-        design, totals, sampled = fit.design, fit.model.totals, fit.statistics.design_df is not None
+        design, totals, sampled = fit.design, fit.model.totals, fit.statistics.is_survey
         if weighted is None:
             weighted = sampled or fit.family.kind.predicts_probability
         pieces = fit.model.data.map(partial(_fitted_chunk, design, fit.family, weighted))

@@ -87,7 +87,7 @@ class EvaluationSet:
     @property
     def is_survey(self) -> bool:
         """Whether the weights are sampling weights."""
-        return self.fit.statistics.design_df is not None
+        return self.fit.statistics.is_survey
 
     @property
     def chunks(self) -> Source[EvaluationChunk]:

@@ -154,7 +154,7 @@ def precisions(rows: PredictionRows, whole: bool = True) -> Floats:
     """
     fit, outcome = rows.fit, rows.batch.outcome
     single = fit.family.kind.has_trials and fit.design.response.levels is not None
-    weight = 1.0 if single or fit.statistics.design_df is not None else outcome.precision
+    weight = 1.0 if single or fit.statistics.is_survey else outcome.precision
     values = np.where(outcome.copies > 0, weight if outcome.trials is None else outcome.trials, 0.0)
     return values if whole else np.sign(values)
 
@@ -162,7 +162,7 @@ def precisions(rows: PredictionRows, whole: bool = True) -> Floats:
 def prior_precision(rows: PredictionRows) -> Floats | float:
     """The weight that divides each row's variance. As in ``svyglm``, sampling weights do not."""
     outcome = rows.batch.outcome
-    if rows.fit.statistics.design_df is None:
+    if not rows.fit.statistics.is_survey:
         return outcome.precision
     return 1.0 if outcome.trials is None else outcome.trials
 
@@ -191,7 +191,7 @@ def predictor_columns(eta: Floats) -> RowColumns:
 def unit_dispersion(fit: Fit) -> float:
     """The dispersion of a single observation, corrected for the scale of any sampling weights."""
     totals = fit.model.totals
-    if fit.statistics.design_df is None or not fit.family.estimates_dispersion:
+    if not fit.statistics.is_survey or not fit.family.estimates_dispersion:
         return fit.statistics.dispersion
     return fit.statistics.dispersion * totals.observations / totals.weight
 
@@ -301,7 +301,7 @@ def _weights_expression(fit: Fit) -> Expression | None:
     inputs = fit.design.inputs
     if fit.design.response.width == 2:
         return inputs.expressions[inputs.response or ""]
-    sampled = fit.statistics.design_df is not None
+    sampled = fit.statistics.is_survey
     return None if sampled else inputs.expressions.get(inputs.extras.get("weights", ""))
 
 

@@ -201,7 +201,7 @@ def _fit_distributions(
     if trials is None and weights is None:
         if fit.design.response.width == 2:
             raise OptionError("The fit counts successes, so give the trials of the new rows.")
-        weighted = "weights" in fit.design.inputs.extras and fit.statistics.design_df is None
+        weighted = "weights" in fit.design.inputs.extras and not fit.statistics.is_survey
         if weighted and fit.family.weights_divide_variance:
             raise OptionError("The fit has weights, so give those of the new rows, or weights=1.")
     eta = gather_rows(fit, data, lambda rows: predictor_columns(rows.eta())).to_numpy().T

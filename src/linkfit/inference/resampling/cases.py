@@ -70,7 +70,7 @@ class CaseSampler:
         frequency = np.zeros(row_count(fit.model.data))
         frequency[rows.places] = fit.family.outcome_of(rows).copies
         used = np.flatnonzero(frequency)
-        if fit.statistics.design_df is not None:
+        if fit.statistics.is_survey:
             assert isinstance(sample, SurveySample)
             if sample.replicates or len(sample.stages) > 1:
                 raise NotApplicableError(
@@ -139,7 +139,7 @@ def weights_count_cases(fit: Fit) -> bool:
         return False
     rows = fit.model.all_rows()
     single = family.kind.is_categorical or (design.response.width == 1 and is_binary(fit.model))
-    is_sampled = fit.statistics.design_df is not None
+    is_sampled = fit.statistics.is_survey
     return single and not is_sampled and not (rows.extras["weights"] % 1).any()
 
 

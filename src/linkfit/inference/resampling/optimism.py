@@ -197,7 +197,7 @@ class _Evaluator:
             return found | {"r2": explained.tjur_from(explained.tjur_sums(observed, chances[1]))}
         null = np.vstack([null, eta[len(null) :]])  # both have the same nuisance constants
         loss, null_loss = self._loss(outcome, eta), self._loss(outcome, null)
-        is_survey = self.fit.statistics.design_df is not None
+        is_survey = self.fit.statistics.is_survey
         size = (outcome.weigh(1.0) if self.classes or is_survey else outcome.copies).sum()
         return found | {"r2": explained.from_deviances(self.r2_kind, loss, null_loss, size)}
 

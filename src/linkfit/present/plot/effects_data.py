@@ -358,7 +358,7 @@ class EffectCurves:
             else:
                 exposure = self.held_fit.exposure
                 y = curve = outcome.y / (exposure.amounts(table) if exposure else 1)
-            grouped = fit.family.kind.has_trials and fit.statistics.design_df is None
+            grouped = fit.family.kind.has_trials and not fit.statistics.is_survey
             trials = outcome.precision * ones if grouped else ones
             return np.array([self.x.locate(table), group, y, curve, is_censored(rows), trials])
 

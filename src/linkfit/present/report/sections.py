@@ -462,7 +462,7 @@ def _describe_model(reported: ReportedFit) -> Iterator[tuple[str, str]]:
         yield "Response", description
     yield "Method", _describe_method(reported)
     yield from _describe_rows(reported)
-    survey = fit.statistics.design_df is not None  # its weights are named with its design
+    survey = fit.statistics.is_survey  # its weights are named with its design
     for role, key in design.inputs.extras.items():
         if not (survey and role == "weights"):
             yield _ROLES.get(role, role), "Given as an array" if key == f"({role})" else key

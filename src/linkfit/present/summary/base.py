@@ -167,7 +167,7 @@ class Summary(Displayed):
 
     def _r_squared(self) -> Iterator[tuple[str, str]]:
         fit = self.fit
-        surveyed = fit.statistics.design_df is not None
+        surveyed = fit.statistics.is_survey
         adjusted = "" if surveyed else f" (adjusted {r2(fit, 'adjusted'):.4f})"
         yield "R-squared", f"{r2(fit):.4f}{adjusted}"
 

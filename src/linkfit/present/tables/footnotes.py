@@ -199,7 +199,7 @@ def _layout_notes(panel: Panel, options: FitTableOptions) -> Iterator[str]:
     if options.counts:
         if any(row.is_indicator for row in panel.rows):
             yield "A 0/1 variable is counted where it is 1."
-        if panel.model.fit.statistics.design_df is not None:
+        if panel.model.fit.statistics.is_survey:
             yield "Counts are unweighted."
         if panel.model.fit.family.models_rates and panel.model.fit.design.parts["mean"].has_offset:
             yield "N counts observations, not their exposure."

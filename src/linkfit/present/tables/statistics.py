@@ -73,7 +73,7 @@ def _observations(fit: Fit) -> _Found:
 
 
 def _trials(fit: Fit) -> _Found:
-    grouped = fit.family.kind.has_trials and fit.statistics.design_df is None
+    grouped = fit.family.kind.has_trials and not fit.statistics.is_survey
     if grouped and (trials := fit.model.totals.weight) != fit.statistics.nobs:
         yield "Trials", trials, 0
 
