@@ -82,6 +82,11 @@ class Outcome:
         changed: list[Any] = [each if each is None else function(each) for each in arrays]
         return Outcome(*changed)
 
+    def total(self, values: Floats) -> float:
+        """Add up values over the observations, without prior weights, as log-likelihoods are."""
+        copies = self.copies
+        return float(np.sum(copies * values, where=copies > 0))
+
     def weigh(self, values: Floats | float) -> Floats:
         """Multiply values by their rows' weights. An ignored row gives 0, whatever its value."""
         weighed = values if self.weight is None else self.weight * values

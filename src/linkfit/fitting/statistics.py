@@ -146,9 +146,8 @@ class Statistics:
             dispersion = family.likelihood_dispersion(self.deviance, self.nobs, totals.weight)
 
         def total(batch: RowBatch) -> float:
-            eta, copies = self.solution.eta(batch), batch.outcome.copies
-            rows = family.log_likelihood(batch.outcome, eta, np.float64(dispersion))
-            return float(np.sum(copies * rows, where=copies > 0))
+            outcome, eta = batch.outcome, self.solution.eta(batch)
+            return outcome.total(family.log_likelihood(outcome, eta, np.float64(dispersion)))
 
         return objective.batches.sum(total)
 

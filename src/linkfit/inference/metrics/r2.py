@@ -198,9 +198,7 @@ def _mcfadden(evaluation: EvaluationSet) -> float:
     )
 
     def log_likelihood(chunk: EvaluationChunk) -> float:
-        copies = chunk.outcome.copies
-        rows = family.log_likelihood(chunk.outcome, chunk.eta, dispersion)
-        return np.sum(copies * rows, where=copies > 0)
+        return chunk.outcome.total(family.log_likelihood(chunk.outcome, chunk.eta, dispersion))
 
     model = _with_implied_intercept(evaluation.model)
     columns = {name: range(part.intercept) for name, part in model.design.parts.items()}

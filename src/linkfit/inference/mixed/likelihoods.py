@@ -120,7 +120,7 @@ def _at_best_dispersion(fit: Fit) -> float:
             outcome = rows.batch.outcome
             own: Any = exp(log_dispersion) / outcome.precision
             each = family.log_likelihood(replace(outcome, prior=None), rows.eta(), own)
-            return float(np.sum(outcome.copies * each, where=outcome.copies > 0))
+            return outcome.total(each)
 
         return -fit.fitted_rows().sum(total)
 

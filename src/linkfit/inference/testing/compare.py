@@ -153,8 +153,7 @@ def _quasi_logliks(fits: Sequence[Fit]) -> Floats:
 
     def total(rows: PredictionRows) -> float:
         outcome = rows.batch.outcome
-        each = family.log_likelihood(outcome, rows.eta(), 1.0)
-        return float(np.sum(outcome.copies * each, where=outcome.copies > 0))
+        return outcome.total(family.log_likelihood(outcome, rows.eta(), 1.0))
 
     deviances, first = (
         np.array([f.statistics.deviance for f in fits]),
