@@ -5,10 +5,16 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NoReturn
 
-import numpy as np
 import pandas as pd
 
-from linkfit.errors import NotApplicableError, OptionError, check_choice, check_whole, options_of
+from linkfit.errors import (
+    NotApplicableError,
+    OptionError,
+    check_choice,
+    check_whole,
+    choose_seed,
+    options_of,
+)
 from linkfit.families import Family, Link, family_and_parts
 from linkfit.fitting.bayes.fit import METHODS, MOST_CHAINS, MOST_DRAWS, fit_posterior
 from linkfit.fitting.bayes.parameters import InheritedPriors
@@ -175,13 +181,10 @@ def bayes_glm(
     check_choice("default_prior", default_prior, KINDS)
     check_whole("draws", draws, least=_FEWEST_DRAWS, most=MOST_DRAWS)
     check_whole("chains", chains, most=MOST_CHAINS)
-    check_whole("seed", seed, least=0, optional=True)
+    used_seed = choose_seed(seed)
     check_whole("warmup", warmup, least=20, most=MOST_DRAWS, optional=True)
     _check_acceptance(target_accept)
-    used_seed = np.random.default_rng().integers(2**32) if seed is None else seed
-    settings = SamplerSettings(
-        int(draws), int(chains), int(used_seed), warmup, target_accept, progress
-    )
+    settings = SamplerSettings(int(draws), int(chains), used_seed, warmup, target_accept, progress)
     extras = {"weights": weights, "frequency": frequency, "event": event}
     extras |= {"subset": subset, "offset": offset}
     if method == "nuts":

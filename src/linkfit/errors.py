@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from difflib import get_close_matches
 from importlib import import_module
 from numbers import Integral
+from random import SystemRandom
 from typing import Any
 
 from linkfit.messages import Message, with_owner, worded
@@ -185,6 +186,12 @@ def check_whole(
     if not (is_whole and least <= value and (most is None or value <= most)):  # type: ignore[operator]
         bounds = f", {least} or more" if most is None else f" from {least} to {most:,}"
         raise OptionError(f"{option} must be a whole number{bounds}, not {value!r:.80}.")
+
+
+def choose_seed(seed: int | None) -> int:
+    """Check a ``seed`` option. If it is None, draw one, so that the result can say which it was."""
+    check_whole("seed", seed, least=0, optional=True)
+    return SystemRandom().getrandbits(31) if seed is None else int(seed)
 
 
 def check_names(names: Sequence[str] | None, count: int) -> list[str] | None:

@@ -13,7 +13,15 @@ from linkfit.data.columns import Column, Numbers
 from linkfit.data.source import threaded_map
 from linkfit.data.table import TableChunk, find_mentioned
 from linkfit.display import Displayed, TextTable
-from linkfit.errors import DataError, OptionError, ResponseError, check_whole, counted, listing
+from linkfit.errors import (
+    DataError,
+    OptionError,
+    ResponseError,
+    check_whole,
+    choose_seed,
+    counted,
+    listing,
+)
 from linkfit.families import Family
 from linkfit.inference.missing.analysis import AnalysisModel
 from linkfit.inference.missing.chains import ImputationChain, ImputationPlan
@@ -161,9 +169,8 @@ def impute(
     """
     check_whole("m", m, least=2, most=_MOST)
     check_whole("iterations", iterations, most=_MOST, optional=True)
-    check_whole("seed", seed, least=0, optional=True)
+    seed = choose_seed(seed)
     check_whole("threads", threads, optional=True)
-    seed = int(np.random.default_rng().integers(2**32)) if seed is None else seed
     frame, table = open_whole_table(data, "Imputation")
     clusters = _parse_clusters(cluster, table)
     with np.errstate(all="ignore"):

@@ -9,7 +9,14 @@ import numpy as np
 from linkfit.arrays import Floats, Integers
 from linkfit.data.groups import group_keys
 from linkfit.data.table import TableChunk
-from linkfit.errors import NotApplicableError, check_choice, check_whole, counted, listing
+from linkfit.errors import (
+    NotApplicableError,
+    check_choice,
+    check_whole,
+    choose_seed,
+    counted,
+    listing,
+)
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.refit import check_refittable
 from linkfit.fitting.statistics import is_binary
@@ -115,7 +122,7 @@ def check_resampling(tool: str, fit: Fit, draws: int, seed: int | None, progress
     """Refuse a fit that cannot be refitted to resamples, or bad options. Return the seed to use."""
     check_fits(tool, [fit])
     check_whole("draws", draws, least=_FEWEST_REFITS, most=MOST_REFITS)
-    check_whole("seed", seed, least=0, optional=True)
+    seed = choose_seed(seed)
     check_choice("progress", progress, [True, False, None])
     check_refittable(fit, tool)
     if fit.solution.separation:
@@ -124,7 +131,7 @@ def check_resampling(tool: str, fit: Fit, draws: int, seed: int | None, progress
             f"{tool} needs finite estimates, since every resample would repeat an infinite one. "
             + reasons
         )
-    return int(np.random.default_rng().integers(2**31)) if seed is None else int(seed)
+    return seed
 
 
 def resampling_generator(seed: int) -> np.random.Generator:
