@@ -26,6 +26,7 @@ from linkfit.inference.prediction.distribution import (
     make_generator,
     precisions,
     prior_precision,
+    row_uniforms,
     unit_dispersion,
     weights_are_trials,
 )
@@ -130,10 +131,7 @@ def _normal_scores(
     )
     if not (known := responses.known).any():
         return values
-    # Each row has the random number of its place in the whole table, however that is chunked.
-    bits = np.random.PCG64(seed)
-    bits.advance(table.start)
-    uniforms = np.random.Generator(bits).random(table.rows)[places[known]]
+    uniforms = row_uniforms(seed, table.start + places[known])
     law, y = responses.law(), outcome.y[known]
     low, high = law.below(y), np.where(is_censored(rows)[known], 1.0, law.at_most(y))
     probability = low + (high - low) * uniforms

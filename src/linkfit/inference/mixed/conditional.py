@@ -15,7 +15,7 @@ from math import inf
 import numpy as np
 from scipy import special
 
-from linkfit.arrays import Floats, Integers
+from linkfit.arrays import Floats
 from linkfit.design.model_matrix import Rows
 from linkfit.engine.block_cholesky import per_level, sum_by
 from linkfit.families import Family
@@ -27,6 +27,7 @@ from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
 from linkfit.fitting.mixed.fit import conditional_objective
 from linkfit.fitting.mixed.laplace import IndependentRows, LaplaceLikelihood, RowModes
 from linkfit.fitting.mixed.likelihood import EffectModes
+from linkfit.inference.prediction.distribution import row_uniforms
 
 _SWEEPS = 25
 
@@ -98,17 +99,12 @@ def _perturb(
 def _random_scores(family: Family, random: RandomEffects, seed: int, rows: Rows) -> list[Floats]:
     if not len(rows.positions):
         return [np.zeros_like(each.modes[:, None]) for each in random.groups]
-    noise = special.ndtri(_uniforms(seed, rows.places)) * family.outcome_of(rows).weigh(1.0) ** 0.5
+    weights = family.outcome_of(rows).weigh(1.0)
+    noise = special.ndtri(row_uniforms(seed, rows.places)) * weights**0.5
     return [
         sum_by(own.codes, working_columns(own, each.transform) * noise, each.grouping.size)[:, None]
         for each, own in zip(random.groups, rows.groups, strict=True)
     ]
-
-
-def _uniforms(seed: int, places: Integers) -> Floats:
-    """Each row has the random number of its place in the whole table, however that is chunked."""
-    bits = np.random.PCG64(seed).advance(int(places[0]))
-    return np.random.Generator(bits).random(places[-1] - places[0] + 1)[places - places[0]]
 
 
 def _draw_part(

@@ -210,6 +210,13 @@ def make_generator(seed: int | np.random.Generator | None) -> np.random.Generato
         raise OptionError(f"seed must be a whole number of 0 or more, not {seed!r}.") from None
 
 
+def row_uniforms(seed: int, places: Integers) -> Floats:
+    """Give each row the random number of its place in the whole table, however that is chunked."""
+    first = int(places.min())
+    bits = np.random.PCG64(seed).advance(first)
+    return np.random.Generator(bits).random(places.max() - first + 1)[places - first]
+
+
 def check_distribution(fit: Fit, tool: str) -> None:
     """Refuse a fit that has not estimated the distribution of its responses."""
     if fit.working:
