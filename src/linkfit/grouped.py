@@ -42,8 +42,8 @@ from linkfit.fitting.notes import Note, aliasing_notes
 from linkfit.fitting.problem import build_problem
 from linkfit.fitting.statistics import reported_coefficients
 from linkfit.formula.expressions import DataColumn
-from linkfit.formula.parser import Dot, parse_formula, quote_name, walk
-from linkfit.formula.terms import has_absorbed_effects
+from linkfit.formula.parser import parse_formula, quote_name
+from linkfit.formula.terms import has_absorbed_effects, has_dot
 from linkfit.inference.by_group import GroupFits
 from linkfit.inference.effects.average import parse_by
 from linkfit.io.ambiguity import check_ids
@@ -78,8 +78,8 @@ def check_by(by: object, formula: str, *, survey: object, penalty: object) -> tu
             "Each group would have other levels of the effects after the bar, so those do not go "
             f"with {mention('by')}. Fit each group with {mention('subset')}."
         )
-    has_dot = any(isinstance(node, Dot) for node in walk(parse_formula(formula).right))
-    return names, formula + "".join(f" - {quote_name(name)}" for name in names) * has_dot
+    removed = "".join(f" - {quote_name(name)}" for name in names)
+    return names, formula + removed * has_dot(parse_formula(formula))
 
 
 def fit_by_group(call: Call, names: Sequence[str]) -> Any:

@@ -48,11 +48,11 @@ def fonts(text: str) -> list[str]:
     )
 
 
-def measure(line: str, size: float) -> float:
+def measure(line: str, size: float, weight: str = "normal") -> float:
     """The width of a line of text in points; an estimate, for scripts that the font may lack."""
     if _BEYOND_DEJAVU.search(line):
         return 0.62 * size * text_width(line)
-    font = font_manager.FontProperties(family=fonts(line), size=size)
+    font = font_manager.FontProperties(family=fonts(line), size=size, weight=weight)
     return text_to_path.get_text_width_height_descent(line, font, ismath=False)[0]
 
 

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.font_manager import FontProperties
-from matplotlib.textpath import text_to_path
 
 from linkfit import limits
 from linkfit.errors import OptionError, type_name
@@ -31,7 +29,7 @@ class _TextColumn(NamedTuple):
     def width(self) -> float:
         """Its width in points, with the gutter."""
         lines = {line for text in (self.heading, *self.cells) for line in text.splitlines()}
-        return _GUTTER + max(map(_text_width, lines), default=0)
+        return _GUTTER + max((style.measure(line, _SIZE, "bold") for line in lines), default=0)
 
 
 def subgroups(
@@ -178,9 +176,3 @@ def _estimate_and_interval(row: TableRow, place: int) -> list[float]:
 def _size(row: TableRow, place: int) -> float:
     """The number of observations, from the cells between the label and the estimate."""
     return sum((cell.parts or (cell,))[-1].value or 0.0 for cell in row.cells[1:place])
-
-
-def _text_width(line: str) -> float:
-    """The width of a line in points, were it bold."""
-    font = FontProperties(family=style.fonts(line), weight="bold", size=_SIZE)
-    return text_to_path.get_text_width_height_descent(line, font, ismath=False)[0]
