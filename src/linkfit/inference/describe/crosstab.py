@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from linkfit.arrays import Integers
+from linkfit.arrays import Floats, Integers
 from linkfit.data.passes import run_together
 from linkfit.display import Displayed, TextTable
 from linkfit.errors import DataError, check_choice, counted
@@ -15,6 +15,7 @@ from linkfit.inference.describe import tests
 from linkfit.inference.describe.groups import Categories, Observations
 from linkfit.inference.describe.tests import Comparison, compare_counts, expected_counts
 
+PERCENT_BASES = {"row": "each row", "column": "each column", "total": "the total"}
 _AXES = {"row": 1, "column": 0, "total": None}
 
 
@@ -49,17 +50,18 @@ class Crosstab(Displayed):
         others = np.outer(*(1 - counts.sum(axis=axis) / counts.sum() for axis in (1, 0)))
         return (self.table - expected) / (expected * others) ** 0.5
 
-    def blocks(self) -> Iterator[str | TextTable]:
-        counts = self.table.to_numpy()
-        counts = np.column_stack([counts, counts.sum(axis=1)])
-        counts = np.vstack([counts, counts.sum(axis=0)])
+    def with_totals(self) -> tuple[Integers, Floats]:
+        """The counts with their totals, and the shares that ``percent`` asks for; or else NaN."""
+        counts = add_totals(self.table)
         bases = {"row": counts[:, -1:], "column": counts[-1:], "total": counts[-1, -1]}
-        shares = counts / (bases[self.percent] if self.percent else np.nan)
-        of = {"row": "each row", "column": "each column", "total": "the total"}
+        return counts, counts / (bases[self.percent] if self.percent else np.nan)
+
+    def blocks(self) -> Iterator[str | TextTable]:
+        counts, shares = self.with_totals()
         labels = self.table.attrs["labels"]
         down, across = (labels[axis.name] for axis in self.table.axes)
         yield f"{down} by {across}" + (
-            f", with percentages of {of[self.percent]}" if self.percent else ""
+            f", with percentages of {PERCENT_BASES[self.percent]}" if self.percent else ""
         )
         names = [*self.table.index, "Total"]
         yield TextTable(
@@ -71,6 +73,12 @@ class Crosstab(Displayed):
         )
         dropped = f"\n{counted(self.dropped, 'observation')} dropped for missing values."
         yield tests.result(self.test) + dropped * bool(self.dropped)
+
+
+def add_totals(table: pd.DataFrame) -> Integers:
+    """A table's counts, with a last row and column of totals."""
+    counts = np.column_stack([table, table.sum(axis=1)])
+    return np.vstack([counts, counts.sum(axis=0)])
 
 
 def crosstab(

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from linkfit import formatting
 from linkfit.errors import NotApplicableError, listing
+from linkfit.inference.describe.crosstab import add_totals
 from linkfit.inference.metrics.classify import Classification
 from linkfit.present.labels import capitalise
-from linkfit.present.tables.frames import add_totals
 from linkfit.present.tables.layout import (
     TableCell,
     TableColumn,
@@ -22,7 +22,7 @@ def lay_out_one(result: Classification, labels: Mapping[str, str]) -> TableLayou
     classes = [labels.get(name, name) for name in result.table.index]
     columns = [TableColumn("Observed", numeric=False)]
     columns += [*(TableColumn(name, "Predicted") for name in classes), TableColumn("Total")]
-    counts = add_totals(result.table).to_numpy()
+    counts = add_totals(result.table)
     rows = [
         TableRow([TableCell(name), *map(count_cell, row)])
         for name, row in zip([*classes, "Total"], counts, strict=True)

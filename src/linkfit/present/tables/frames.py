@@ -12,7 +12,7 @@ import pandas as pd
 from linkfit import formatting
 from linkfit.data.columns import as_text
 from linkfit.errors import DataError, LimitError, counted
-from linkfit.inference.describe.crosstab import Crosstab
+from linkfit.inference.describe.crosstab import PERCENT_BASES, Crosstab
 from linkfit.inference.describe.tests import Comparison
 from linkfit.inference.effects.population import is_binary_code
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
@@ -86,8 +86,6 @@ _ColumnWithCells = tuple[TableColumn, list[TableCell]]
 
 _SIMPLE_CALL = re.compile(r"(?P<function>\w+)\((?P<column>[\w.]+)(?P<options>,[^()]*)?\)")
 
-_PERCENT_BASES = {"row": "each row", "column": "each column", "total": "the total"}
-
 
 def lay_out_frame(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> TableLayout:
     """Lay out a DataFrame's rows in order, grouped if its first column is ``outcome``."""
@@ -139,15 +137,7 @@ def lay_out_crosstab(result: Crosstab, labels: Mapping[str, str]) -> TableLayout
     coded = (str(axis.name) for axis in table.axes if is_binary_code(axis))
     labels = yes_and_no({**table.attrs.get("labels", {}), **labels}, coded)
     row_label, column_label = (labels.get(str(axis.name), str(axis.name)) for axis in table.axes)
-    counts = add_totals(table)
-    bases = {
-        "row": counts.iloc[:, [-1]],
-        "column": counts.iloc[[-1]],
-        "total": counts.iloc[-1:, -1:],
-    }
-    shares = counts.to_numpy() / (
-        bases[result.percent].to_numpy() if result.percent else float("nan")
-    )
+    counts, shares = result.with_totals()
     headings = [
         (_level_label(labels, table.columns.name, name), column_label) for name in table.columns
     ]
@@ -158,11 +148,9 @@ def lay_out_crosstab(result: Crosstab, labels: Mapping[str, str]) -> TableLayout
     names = [*(_level_label(labels, table.index.name, name) for name in table.index), "Total"]
     rows = [
         TableRow([TableCell(name), *map(count_cell, row, row_shares)], ruled=place == len(table))
-        for place, (name, row, row_shares) in enumerate(
-            zip(names, counts.to_numpy(), shares, strict=True)
-        )
+        for place, (name, row, row_shares) in enumerate(zip(names, counts, shares, strict=True))
     ]
-    notes = [f"Percentages are of {_PERCENT_BASES[result.percent]}."] if result.percent else []
+    notes = [f"Percentages are of {PERCENT_BASES[result.percent]}."] if result.percent else []
     notes.append(_describe_test(result.test))
     if result.dropped:
         notes.append(f"Left out for missing values: {result.dropped:,}.")
@@ -296,14 +284,6 @@ def _describe_test(test: Comparison) -> str:
     if test.effect:
         parts.append(f"{test.effect} = {formatting.fixed(test.effect_size, 2)}")
     return capitalise(test.test) + f": {', '.join(parts)}" * bool(parts) + "."
-
-
-def add_totals(table: pd.DataFrame) -> pd.DataFrame:
-    """Add a row and a column of totals to a table of counts."""
-    counts = pd.DataFrame(table.to_numpy())  # numbered, since a level may be called "Total"
-    counts[counts.shape[1]] = counts.sum(axis=1)
-    counts.loc[len(counts)] = counts.sum()
-    return counts
 
 
 def _level_label(labels: Mapping[str, str], variable: object, level: str) -> str:
