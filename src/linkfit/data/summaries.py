@@ -5,11 +5,11 @@ of orthogonal polynomials, from which a formula learns its centres, knots and ba
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from pandas.util import hash_array
@@ -18,6 +18,9 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.data.passes import Chunks
 from linkfit.data.quantiles import exact_quantiles
 from linkfit.errors import DataError
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 _ROUNDING = 1e-13  # a Lanczos vector that shrinks by this factor is only rounding error
 
@@ -277,3 +280,14 @@ def _count_distinct(distinct: DistinctValues) -> int:
 def _spaced_quantiles(count: int, distinct: DistinctValues) -> Floats:
     values = distinct.values()
     return values if len(values) < count else np.quantile(values, np.linspace(0, 1, count))
+
+
+def merge_by_key(
+    left: Mapping[K, V], right: Mapping[K, V], merge: Callable[[V, V], V] = add
+) -> dict[K, V]:
+    """Merge two chunks' summaries by key, where either may lack some keys.
+
+    >>> merge_by_key({"a": 1, "b": 2}, {"b": 3, "c": 4})
+    {'a': 1, 'b': 5, 'c': 4}
+    """
+    return {**left, **{k: merge(left[k], own) if k in left else own for k, own in right.items()}}

@@ -13,6 +13,7 @@ from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import Factor, Numbers, format_level
 from linkfit.data.groups import GroupRows, group_keys, sum_by_code, sum_over_groups
 from linkfit.data.source import Source
+from linkfit.data.summaries import merge_by_key
 from linkfit.data.table import TableChunk
 from linkfit.design.model_frame import ModelFrameSpec, is_true
 from linkfit.engine.objective import RowBatch
@@ -130,7 +131,7 @@ class SurveySample:
         Also return the number of units, and that less the number of strata.
         """
         first, names, scored = self.stages[0], self.unit_columns, ScoredChunk.rows(fit)
-        totals = scored.reduce(self._stratum_totals, _merge_scores)
+        totals = scored.reduce(self._stratum_totals, merge_by_key)
         scales = first.scales(list(totals))
         rows = scored.map(lambda chunk: self._scaled(chunk, scales))
         if names:
@@ -214,7 +215,7 @@ class CountedStage:
             sums = sum_by_code(codes, len(labels), width, chunk[1].__getitem__)
             return dict(zip(labels, sums, strict=True))
 
-        totals = rows.reduce(by_stratum, _merge_scores)
+        totals = rows.reduce(by_stratum, merge_by_key)
         scales = self.scales(list(totals))
 
         def scaled(chunk: RowValues) -> Floats:
@@ -324,7 +325,8 @@ def _count_stage(
 ) -> tuple[CountedStage, float, float]:
     """Count a stage's units. Also return the number of rows, and their total weight."""
     strata = data.reduce(
-        lambda table: _total_by_stratum(stage, weights, table, frequency(table)), _merge_totals
+        lambda table: _total_by_stratum(stage, weights, table, frequency(table)),
+        partial(merge_by_key, merge=_StratumTotals.merge),
     )
     rows = {label: each.rows for label, each in strata.items()}
     sizes = _count_units(stage, data, list(strata)) if stage.ids else rows
@@ -361,6 +363,10 @@ class _StratumTotals(NamedTuple):
     min_fpc: float
     max_fpc: float
 
+    def merge(self, other: "_StratumTotals") -> "_StratumTotals":
+        rows, weight, least, most = zip(self, other, strict=True)
+        return _StratumTotals(sum(rows), sum(weight), min(least), max(most))
+
 
 def _total_by_stratum(
     stage: SamplingStage, weights: str | None, table: TableChunk, copies: Floats
@@ -374,16 +380,6 @@ def _total_by_stratum(
         np.maximum.at(most, strata.codes, given)
     tallies = np.column_stack([strata.sum(copies), strata.sum(weighed), least, most])
     return dict(zip(strata.labels, map(_StratumTotals._make, tallies.tolist()), strict=True))
-
-
-def _merge_totals(
-    left: dict[Hashable, _StratumTotals], right: dict[Hashable, _StratumTotals]
-) -> dict[Hashable, _StratumTotals]:
-    both = left | right
-    for label in left.keys() & right.keys():
-        rows, weight, least, most = zip(left[label], right[label], strict=True)
-        both[label] = _StratumTotals(sum(rows), sum(weight), min(least), max(most))
-    return both
 
 
 def _count_units(
@@ -508,10 +504,3 @@ class _Strata(NamedTuple):
     def per_row(self, values: Mapping[Hashable, float]) -> Floats:
         """Look up each row's value by its stratum, with 1 for a stratum that has none."""
         return np.array([values.get(label, 1.0) for label in self.labels])[self.codes]
-
-
-def _merge_scores(
-    left: Mapping[Hashable, Floats], right: Mapping[Hashable, Floats]
-) -> Mapping[Hashable, Floats]:
-    """Add up two chunks' totals for each stratum."""
-    return {**left, **{s: left[s] + totals if s in left else totals for s, totals in right.items()}}

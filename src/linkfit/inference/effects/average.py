@@ -16,6 +16,7 @@ import pandas as pd
 from linkfit import limits
 from linkfit.arrays import Floats
 from linkfit.data.source import Source
+from linkfit.data.summaries import merge_by_key
 from linkfit.data.table import TableChunk
 from linkfit.design.model_matrix import Rows
 from linkfit.display import UntruncatedFrame
@@ -32,7 +33,6 @@ from linkfit.inference.effects.population import (
     Population,
     WeightedChunk,
     is_indicator,
-    merge_summaries,
     summarise_chunk,
 )
 from linkfit.inference.effects.variables import (
@@ -298,12 +298,7 @@ class Groups:
             cells = piece.cells(columns) if piece.table.rows else ()
             return {cell: function(piece.take(rows)) for cell, rows in cells if cell in wanted}
 
-        def merge_chunks(left: dict[Cell, T], right: dict[Cell, T]) -> dict[Cell, T]:
-            return left | {
-                c: merge(left[c], value) if c in left else value for c, value in right.items()
-            }
-
-        results = self.population.pieces.reduce(reduce_chunk, merge_chunks)
+        results = self.population.pieces.reduce(reduce_chunk, partial(merge_by_key, merge=merge))
         return [results[cell] for cell in self.cells]
 
     def in_table(self, place: int) -> "Groups":
@@ -334,7 +329,7 @@ class Groups:
         if not self.columns:
             yield whole
             return
-        summaries = self.reduce(partial(summarise_chunk, whole.request), merge_summaries)
+        summaries = self.reduce(partial(summarise_chunk, whole.request), merge_by_key)
         for cell, known in zip(self.cells, summaries, strict=True):
             pieces = whole.pieces.map(partial(_select_group, self.columns, cell))
             yield replace(whole, pieces=pieces, known=known)

@@ -12,7 +12,7 @@ import pandas as pd
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.columns import FACTOR_KINDS, Column, Kind
 from linkfit.data.source import Source
-from linkfit.data.summaries import Distribution, Moments
+from linkfit.data.summaries import Distribution, Moments, merge_by_key
 from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import Rows
@@ -344,9 +344,8 @@ class Population:
         if key not in self.known:
             if not self.pieces.in_memory and _FRACTIONAL not in self.known:
                 request |= self.request
-            self.known.update(
-                self.pieces.reduce(partial(summarise_chunk, request), merge_summaries)
-            )
+            found: Summaries = self.pieces.reduce(partial(summarise_chunk, request), merge_by_key)
+            self.known.update(found)
         return self.known[key]
 
 
@@ -362,11 +361,6 @@ def is_indicator(fit: Fit, name: str) -> bool:
 def is_binary_code(levels: Iterable[str]) -> bool:
     """Whether some levels are 0 and 1, or false and true."""
     return set(levels) in ({"0", "1"}, {"False", "True"})
-
-
-def merge_summaries(left: Summaries, right: Summaries) -> Summaries:
-    """Merge the summaries of two sets of rows."""
-    return left | {key: left[key] + each if key in left else each for key, each in right.items()}
 
 
 def _summary_key(expression: Expression, column: int = 0) -> Hashable:
