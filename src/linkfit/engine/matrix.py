@@ -166,9 +166,9 @@ class BlockMatrix(Matrix):
         return indices, _addresses([*values, self._ones])
 
     def _row_vector(self, values: Floats) -> Floats:
-        """Check the length, which kernels do not, and return a contiguous, writable array."""
+        """Check the length and make contiguous floats, as kernels read memory with no checks."""
         assert values.shape == (self.blocks.rows,)
-        return values if values.flags.carray else values.copy()
+        return np.require(values, float, ["C", "ALIGNED", "WRITEABLE"])
 
     def _with_dummy(self, coefficients: Floats) -> Floats:
         """Append coefficients of 0 for the dummy columns."""
