@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 
 import numpy as np
 import pandas as pd
@@ -65,6 +66,17 @@ def test_results_and_errors_come_in_order_on_no_more_threads_than_allowed(thread
         results.extend(source.threaded_map(work, range(40), threads))
     assert results == [sum(range(item)) for item in range(21)]
     assert len(used) <= threads
+
+
+def test_every_thread_works_in_the_callers_context():
+    setting, together = ContextVar("setting", default="unset"), threading.Barrier(3, timeout=600)
+
+    def work(_):
+        together.wait()
+        return setting.get()
+
+    setting.set("the caller's")
+    assert list(source.threaded_map(work, range(3), 3)) == ["the caller's"] * 3
 
 
 def test_fits_that_overlap_are_those_made_alone(monkeypatch):

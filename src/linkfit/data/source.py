@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import islice
@@ -274,7 +275,8 @@ def threaded_map(
     """Like ``map``, on threads. Results keep their order, and only a few wait at a time.
 
     The calling thread is one of them. If it only waited, every result would wake it, to take a core
-    and the interpreter's lock from a thread that is working.
+    and the interpreter's lock from a thread that is working. The others get its context variables,
+    so it does not matter which thread takes an item.
     """
     workers = threads or thread_count()
     if workers == 1:
@@ -286,7 +288,7 @@ def threaded_map(
         pool = _pool(workers - 1)
         try:
             for item in items:
-                waiting.append((item, pool.submit(function, item)))
+                waiting.append((item, pool.submit(copy_context().run, function, item)))
                 if len(waiting) > 2 * workers:
                     yield _next_result(function, waiting)
             while waiting:
