@@ -11,6 +11,7 @@ from scipy import integrate, stats
 from scipy.special import expit
 
 import linkfit as lf
+from linkfit.fitting import penalties
 from linkfit.fitting.mixed import laplace
 from linkfit.inference.mixed import profile
 
@@ -385,3 +386,26 @@ def test_levels_summed_by_chunk_give_the_fit_of_one_chunk():
     chunked, whole = (lf.lm("y ~ x + (x | g)", each, weights="w") for each in (data, data.dropna()))
     assert (len(chunked.model.rows), len(whole.model.rows)) == (4, 1)
     np.testing.assert_allclose([chunked.loglik, *chunked.se], [whole.loglik, *whole.se], rtol=1e-7)
+
+
+@pytest.mark.parametrize("factor", [1e5, 1e7])
+def test_a_smooth_recovers_from_too_stiff_a_start(factor, monkeypatch):
+    random = np.random.default_rng(0)
+    x, g = random.uniform(0, 6, 200), np.arange(200) % 14
+    y = random.poisson(np.exp(0.5 * np.sin(x) + 0.7 * random.normal(size=14)[g]))
+    usual = lf.glm("y ~ s(x) + (1 | g)", {"x": x, "g": g, "y": y}, "poisson")
+    information = penalties._information_per_row
+    monkeypatch.setattr(penalties, "_information_per_row", lambda *a: factor * information(*a))
+    assert lf.smooths(usual.update()).edf[0] == pytest.approx(lf.smooths(usual).edf[0], rel=1e-4)
+
+
+def test_a_response_at_the_mean_does_not_straighten_a_smooth_with_a_modelled_dispersion():
+    random = np.random.default_rng(3)
+    z, x, g = random.uniform(0, 6, 300), random.normal(size=300), np.arange(300) % 15
+    y = 0.4 * np.cos(2 * z) + random.normal(size=300) * np.exp(0.3 * x)
+    y += 0.3 * random.normal(size=15)[g]
+    y[0] = y[1:].mean() + 1e-4
+    data, formula = {"x": x, "z": z, "g": g, "y": y}, "y ~ s(z) + (1 | g)"
+    modelled = lf.lm(formula, data, dispersion="~ x")
+    known = lf.lm(formula, data, weights="exp(-0.6 * x)")
+    assert lf.smooths(modelled).edf[0] == pytest.approx(lf.smooths(known).edf[0], rel=0.05)

@@ -276,7 +276,9 @@ def _information_per_row(batches: Source[RowBatch], average: float) -> Floats:
 
     def sums(batch: RowBatch) -> Floats:
         family, outcome = batch.layout.family, batch.outcome
-        level = family.starts(outcome, average)[-1]
+        # A dispersion is guessed row by row, and one guess near 0 would outweigh all the rest.
+        guess = family.starts(outcome, average)[-1]
+        level = np.outer(guess.sum(axis=1) / max(len(batch), 1), np.ones(len(batch)))
         rows = family.derivatives(outcome, level, 2, fisher=True).information
         gram = batch.gram({(k, k): outcome.weigh(np.abs(rows[k, k])) for k in range(len(level))})
         return np.append(gram.diagonal(), outcome.copies.sum())

@@ -352,12 +352,10 @@ def _choose_smoothness(
             if (np.abs(np.log(lambdas / last)) * np.sqrt(df.clip(0)) < 1e-8).all():
                 break
         likelihood = replace(found.likelihood, ridge=lambdas @ penalties)
+        # The information includes the penalty, so it is no guide once that has changed much.
+        information = found.observed_information() if np.allclose(lambdas, fitted, 0.5, 0) else None
         further = confirm(
-            ascend(
-                likelihood,
-                likelihood.at(found.point, found.evaluation),
-                found.observed_information(),
-            )
+            ascend(likelihood, likelihood.at(found.point, found.evaluation), information)
         )
         found = replace(further, iterations=found.iterations + further.iterations)
         if np.abs(df - before).max() < 1e-5:
