@@ -1,12 +1,14 @@
 """What must hold of every fit, whatever its family."""
 
 import warnings
+import weakref
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from fitting.cases import CASES, every_case
+from large import streamed
 from numpy.testing import assert_allclose, assert_array_equal
 
 import linkfit as lf
@@ -213,6 +215,20 @@ def test_the_sample_is_of_whole_rows_from_all_over_the_table():
         assert_array_equal(chunk.response, [chunk.places % 7, 1 + chunk.places % 3])
     counts, _ = np.histogram(np.concatenate([chunk.places for chunk in chunks]), 16, (0, len(x)))
     assert_allclose(counts, len(x) / 20 / 16, rtol=0.05)
+
+
+def test_a_streams_sample_is_taken_from_one_chunk_at_a_time():
+    x, read, held = np.arange(float(_FEWEST_ROWS)), [], []
+    stream = streamed(pd.DataFrame({"x": x, "y": x % 7}), 16)
+
+    def watch(chunk):
+        held.append(sum(each() is not None for each in read))
+        read.append(weakref.ref(chunk))
+        return chunk
+
+    sample = sample_of(lf.lm("y ~ x", stream, threads=1).model.rows.map(watch), len(x), 2)
+    assert sample.sum(lambda chunk: len(chunk.places)) == pytest.approx(10_000, rel=0.05)
+    assert max(held) == 0
 
 
 def test_rare_levels_that_the_sample_misjudges_change_nothing(monkeypatch):

@@ -79,19 +79,21 @@ def sample_of(rows: Source[Rows], count: int, parameters: int) -> Source[Rows] |
     wanted = max(count // 20, 30 * parameters, 10_000)
     if count < max(_FEWEST_ROWS, 4 * wanted):
         return None
-    share = wanted / count
-    if not rows.in_memory:
-        wanted = min(wanted, _MOST_CELLS // rows.ask(_values_in_a_row))
-        if wanted < 10 * parameters:
-            return None
-        chosen = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_CHUNKS)).round().astype(int)
-        share, rows = wanted / count * len(rows) / len(chosen), rows.only(chosen.tolist())
-    if rows.on_cluster:
-        return rows.map(lambda chunk: _thin(share, [chunk])).held()
-    # Copying many short arrays is no work for threads, which would only pass the lock around.
-    chunks = (replace(rows, threads=1) if rows.in_memory else rows).each(lambda chunk: chunk)
     joined = min(_JOINED, ceil(len(rows) / 2))
-    return Source.of([_thin(share, some) for some in batched(chunks, joined)], rows.threads)
+    if rows.in_memory:
+        # Copying many short arrays is no work for threads, which would only pass the lock around.
+        groups = batched(replace(rows, threads=1).each(lambda chunk: chunk), joined)
+        return Source.of(list(map(partial(_thin, wanted / count), groups)), rows.threads)
+    wanted = min(wanted, _MOST_CELLS // rows.ask(_values_in_a_row))
+    if wanted < 10 * parameters:
+        return None
+    chosen = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_CHUNKS)).round().astype(int)
+    share = wanted / count * len(rows) / len(chosen)
+    # Each chunk is thinned as it is read, so that no more are held than in any other pass.
+    pieces = rows.only(chosen.tolist()).map(lambda chunk: _thin(share, [chunk]))
+    if rows.on_cluster:
+        return pieces.held()
+    return Source.of(list(map(concatenate_rows, batched(pieces.gather(), joined))), rows.threads)
 
 
 def _values_in_a_row(chunk: Rows) -> int:
