@@ -130,17 +130,20 @@ class Source(Generic[Chunk]):
         return Source.of(self.gather(), self.threads)
 
     def cached(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
-        """Compute and cache as many chunks as fit in `CACHE_BYTES`. The rest stay lazy.
+        """Keep as many chunks as fit in `CACHE_BYTES`, each from when it is first computed.
 
         ``size`` gives the bytes that a chunk takes beyond those of the table that it came from.
+
+        >>> kept = Source.of(["a", "b"], threads=1).map(print).cached(lambda chunk: 0)
+        a
+        >>> _ = kept.gather(), kept.gather()
+        b
         """
         room = CACHE_BYTES // max(size(first := self.first()), 1)
         if room == 0:
             return self
-        if len(self) == 1:
-            return self._with_makers([_StoredChunk(first)])
-        held = [first, *self._with_makers(self.makers[1:room]).gather()]
-        return self._with_makers([*map(_StoredChunk, held), *self.makers[room:]])
+        kept = map(_CachedChunk, self.makers[1:room])
+        return self._with_makers([_StoredChunk(first), *kept, *self.makers[room:]])
 
     @contextmanager
     def numerical_context(self) -> Iterator[None]:
@@ -221,6 +224,15 @@ class _StoredChunk(Generic[T]):
 
     def __call__(self) -> T:
         return self.chunk
+
+
+@dataclass
+class _CachedChunk(Generic[T]):
+    make: Callable[[], T]
+
+    def __call__(self) -> T:
+        self.make = _StoredChunk(chunk := self.make())
+        return chunk
 
 
 @dataclass(frozen=True)
