@@ -140,8 +140,8 @@ def test_complete_rows(name, tmp_path):
     said = refusal(lf.anova, *(lf.lm(each, data) for each in formulas))
     assert f"dropna(subset={[name]!r})" in said
     said = refusal(lf.anova, *(lf.lm(each, stream) for each in formulas))
-    complete = parse_expression(said.partition("frequency=")[2][:-1]).value
-    tests = lf.anova(*(lf.lm(each, stream, frequency=complete) for each in formulas))
+    complete = parse_expression(said.partition("subset=")[2][:-1]).value
+    tests = lf.anova(*(lf.lm(each, stream, subset=complete) for each in formulas))
     assert tests["df_resid"].tolist() == [118, 117]
 
 
