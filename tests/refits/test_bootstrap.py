@@ -216,8 +216,8 @@ def test_a_parametric_bootstrap_is_still_checked_for_overdispersion():
 
 def test_a_seed_gives_the_same_draws_on_any_threads():
     m, _ = births()
-    found = lf.bootstrap(m.update(threads=1), 300)
-    assert found.draws.equals(lf.bootstrap(m.update(threads=3), 300, found.seed).draws)
+    found = lf.bootstrap(m.update(threads=1), 1000)
+    assert found.draws.equals(lf.bootstrap(m.update(threads=3), 1000, found.seed).draws)
     assert not found.draws.equals(lf.bootstrap(m, 300).draws)
 
 

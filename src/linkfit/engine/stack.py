@@ -18,7 +18,7 @@ from linkfit.data.columns import cached_attribute
 from linkfit.engine.objective import ParameterLayout, RowBatch
 from linkfit.families.outcome import Outcome
 
-_ROWS = 2**14  # in one call to a family, which then works in cache
+_ROWS = 2**16  # in one call to a family, as in a chunk: enough to outweigh the overhead
 _CELLS = 2**20  # of the members' weighted matrices, or of their information matrices
 _MOST_ITERATIONS, _MOST_HALVINGS = 25, 10
 _LEAST_PIVOT = 1e-6  # below this, an inverse would have fewer than ten digits
