@@ -41,8 +41,7 @@ def saturated_logliks(objective: RowLikelihood, parameters: Floats, dispersions:
         rows = (
             log_likelihood(family, outcome, eta, each) - shortfall / each for each in dispersions
         )
-        copies = outcome.copies
-        return np.array([np.sum(copies * each, where=copies > 0) for each in rows])
+        return np.array([outcome.total(each) for each in rows])
 
     return objective.batches.sum(sums)
 
