@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from linkfit.arrays import Floats
+from linkfit.data.source import single_threaded_blas
 from linkfit.design.design import Design
 from linkfit.engine.objective import ParameterLayout, RowBatch
 from linkfit.families import Multinomial
@@ -64,7 +65,7 @@ def _prepared(
         outline = outline_of(maximum.problem.layout, limit)
         return replace(limit, outline=outline, edges=_extreme_rays(limit, outline))
 
-    with maximum.objective.batches.numerical_context():
+    with np.errstate(all="ignore"), single_threaded_blas():  # the matrices are too thin to share
         ready = prepare(limit)
         if not limit.complete and len(further := _undetermined_facets(maximum, ready)):
             ready = prepare(replace(limit, facets=np.vstack([limit.facets, further])))

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.data.source import Source
+from linkfit.data.source import Source, single_threaded_blas
 from linkfit.engine.linalg import null_space
 from linkfit.engine.objective import ProblemScale, RowBatch, RowLikelihood
 from linkfit.engine.optimize import Optimum, Status, covariance_factor
@@ -34,6 +34,7 @@ _MOST_PASSES = 12  # in search of a direction that increases every free margin
 _LOOSE = 20.0  # a margin that its own uncertainty moves this far is not pinned down by the data
 
 
+@single_threaded_blas()  # its matrices are too thin to share, and idle threads would spin
 def find_separation(
     objective: RowLikelihood,
     optimum: Optimum,
