@@ -1,4 +1,7 @@
-"""Format numbers as journals do. Nothing that is not 0 prints as 0, and NaN prints as a dash."""
+"""Format numbers and headings as journals do.
+
+Nothing that is not 0 prints as 0, and NaN prints as a dash.
+"""
 
 from math import floor, inf, isfinite, isnan, log10, nan
 from typing import NamedTuple
@@ -180,3 +183,8 @@ def _decimals_for(value: float, significant: int) -> int:
     if not isfinite(value) or value == 0:
         return 0
     return significant - 1 - int(f"{value:.{significant - 1}e}".partition("e")[2])
+
+
+def capitalise(text: str) -> str:
+    """The text with its first letter in upper case, and the rest unchanged."""
+    return text[:1].upper() + text[1:]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from linkfit.arrays import Floats
 from linkfit.families.links import Identity, Link
+from linkfit.formatting import capitalise
 from linkfit.messages import mention
 
 
@@ -82,7 +83,7 @@ class Predictor:
             quantity = f"{words} odds" if self.link.name == "logit" else words
         else:
             quantity = f"{self.link.name} {words}" if self.has_own_scale else f"{words} predictor"
-        heading = f"{words[:1].upper()}{words[1:]} part"
+        heading = f"{capitalise(words)} part"
         defaults = {"heading": heading, "quantity": quantity, "parameter": self.name}
         for name, default in defaults.items():
             object.__setattr__(self, name, getattr(self, name) or default)

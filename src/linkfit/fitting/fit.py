@@ -43,6 +43,7 @@ from linkfit.fitting.uncertainty import (
     Uncertainty,
     mean_of_draws,
 )
+from linkfit.formatting import capitalise
 from linkfit.messages import unwanted
 
 if TYPE_CHECKING:
@@ -263,7 +264,7 @@ class Fit:
         if self.working:
             return self.working.statistics(self.statistics.deviance, self.normal)
         return [
-            NamedStatistic(name, name[:1].upper() + name[1:], value)
+            NamedStatistic(name, capitalise(name), value)
             for name, (value, _) in self.constants.items()
         ]
 

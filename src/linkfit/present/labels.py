@@ -262,11 +262,6 @@ def model_name(family: Family) -> str:
     return family.model_name or family_in_prose(family) + link
 
 
-def capitalise(text: str) -> str:
-    """The text with its first letter in upper case, and the rest unchanged."""
-    return text[:1].upper() + text[1:]
-
-
 def qualify(label: str, remark: str) -> str:
     """Add a remark in brackets, which joins any unit: ``Age (years; spline)``."""
     has_unit = re.search(r" \([^()]*\)$", label)

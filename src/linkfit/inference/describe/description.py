@@ -10,6 +10,7 @@ from linkfit.arrays import Integers
 from linkfit.data.columns import TEXT
 from linkfit.display import ConsoleFrame, Displayed, TextTable, p_value
 from linkfit.errors import counted, listing
+from linkfit.formatting import capitalise
 from linkfit.inference.describe import tests
 from linkfit.inference.describe.balance import SMD
 from linkfit.inference.describe.tests import Comparison
@@ -106,7 +107,7 @@ class Description(Displayed):
                 labels.setdefault(test.test, []).append(variable.label)
             effects |= dict.fromkeys([test.effect] if test and test.effect else [])
         for name, tested in labels.items():
-            yield f"{name[0].upper()}{name[1:]}: {listing(tested, most=len(tested))}."
+            yield f"{capitalise(name)}: {listing(tested, most=len(tested))}."
         if SMD in effects:
             averaged = ", averaged over pairs of groups" * (len(self.groups) > 2)
             yield f"SMD = absolute {SMD}{averaged}."

@@ -16,6 +16,7 @@ from scipy import special
 from linkfit.arrays import Floats, Integers
 from linkfit.data.summaries import ArrayMoments
 from linkfit.display import number, p_clause
+from linkfit.formatting import capitalise
 
 FEWEST_EXPECTED = 5
 """With a smaller expected count in any cell, the chi-square distribution is not trusted."""
@@ -273,5 +274,5 @@ def result(comparison: Comparison) -> str:
         found.append(p_clause(comparison.p_value))
     if comparison.effect:
         found.append(f"{comparison.effect} = {comparison.effect_size:.2f}")
-    name = comparison.test[0].upper() + comparison.test[1:]
+    name = capitalise(comparison.test)
     return f"{name}: {', '.join(found)}." if found else f"{name}."

@@ -16,7 +16,7 @@ from linkfit.errors import OptionError, counted, listing
 from linkfit.families import Predictor
 from linkfit.families.base import explain_odds
 from linkfit.fitting.statistics import Coefficient
-from linkfit.formatting import MINUS
+from linkfit.formatting import MINUS, capitalise
 from linkfit.formula.expressions import DataColumn, Transform
 from linkfit.inference.coefficients import estimates_risks
 from linkfit.inference.effects.variables import grid, parse_variables
@@ -33,7 +33,7 @@ from linkfit.present.interpret.wording import (
     response_scale,
     round_to_sd,
 )
-from linkfit.present.labels import CROSS, capitalise
+from linkfit.present.labels import CROSS
 
 _MOST_SUMMANDS = 24
 

@@ -14,6 +14,7 @@ from linkfit.design.model_matrix import Rows
 from linkfit.errors import NotApplicableError, listing
 from linkfit.fitting.fit import Fit, any_table
 from linkfit.fitting.mixed.effects import GroupEffects
+from linkfit.formatting import capitalise
 from linkfit.inference.metrics.r2 import r2
 from linkfit.inference.mixed.components import variance_components
 from linkfit.inference.mixed.explained import icc
@@ -23,7 +24,7 @@ from linkfit.present.interpret.wording import (
     in_brackets,
     sentence_scale,
 )
-from linkfit.present.labels import CROSS, capitalise
+from linkfit.present.labels import CROSS
 from linkfit.present.mixed import GroupingLabels, degrees_of_freedom, estimation, labelled_groups
 
 _MOST_CORRELATIONS = 3

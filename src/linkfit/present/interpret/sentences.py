@@ -16,13 +16,13 @@ from linkfit.errors import (
     listing,
 )
 from linkfit.fitting.statistics import Coefficient
+from linkfit.formatting import capitalise
 from linkfit.inference.testing.terms import term_result
 from linkfit.inference.testing.wald import TestResult
 from linkfit.present.interpret.contrasts import Contrast, FormulaContrasts
 from linkfit.present.interpret.mixed import comparison_scope
 from linkfit.present.interpret.settings import within
 from linkfit.present.interpret.wording import SentenceContext, in_brackets
-from linkfit.present.labels import capitalise
 from linkfit.present.tables.estimates import ReportedFit
 
 REFIT_LIMIT = 5_000_000

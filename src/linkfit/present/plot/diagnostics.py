@@ -16,9 +16,10 @@ from linkfit.errors import NotApplicableError, check_choice, check_whole
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.formatting import capitalise
 from linkfit.inference.mixed.components import random_of
 from linkfit.inference.mixed.conditional import with_drawn_effects
-from linkfit.present.labels import Labels, capitalise
+from linkfit.present.labels import Labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.diagnostics_data import (
     RowResiduals,

@@ -13,10 +13,10 @@ from linkfit.families import Family, Link, as_family
 from linkfit.families.kinds import KINDS
 from linkfit.families.laws import Law
 from linkfit.families.links import as_link
-from linkfit.formatting import MINUS
+from linkfit.formatting import MINUS, capitalise
 from linkfit.inference.describe.distribution import DistributionCheck, check_distribution
 from linkfit.keywords import check_keywords
-from linkfit.present.labels import capitalise, check_labels
+from linkfit.present.labels import check_labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, Legend, PanelGrid, Target, add_legend
 

@@ -13,6 +13,7 @@ from linkfit import formatting, limits
 from linkfit.errors import NotApplicableError, OptionError, check_choice, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import Coefficient
+from linkfit.formatting import capitalise
 from linkfit.inference.by_group import GroupFits
 from linkfit.inference.coefficients import exponentiate_table
 from linkfit.inference.effects import marginal
@@ -21,14 +22,7 @@ from linkfit.inference.effects.variables import parse_variables
 from linkfit.inference.prediction.view import view_with_variables
 from linkfit.inference.univariable import Univariable
 from linkfit.present.exposure import Exposure
-from linkfit.present.labels import (
-    Labels,
-    basis_kind,
-    capitalise,
-    main_heading,
-    ratio_name,
-    term_cautions,
-)
+from linkfit.present.labels import Labels, basis_kind, main_heading, ratio_name, term_cautions
 from linkfit.present.mixed import CONDITIONAL_RATIOS
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.caterpillar import MOST_NAMED, draw_by_rank, spaced_ranks

@@ -8,9 +8,10 @@ from matplotlib import ticker
 
 from linkfit.errors import OptionError
 from linkfit.fitting.fit import Fit
+from linkfit.formatting import capitalise
 from linkfit.inference.metrics import lift as metrics
 from linkfit.inference.metrics.lift import Lift
-from linkfit.present.labels import capitalise, check_labels
+from linkfit.present.labels import check_labels
 from linkfit.present.plot import style
 from linkfit.present.plot.figure import FigureOrAxes, Legend, PanelGrid, Target
 from linkfit.present.tables.metrics import describe_lift

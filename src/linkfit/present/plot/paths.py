@@ -10,8 +10,9 @@ from matplotlib.collections import LineCollection
 
 from linkfit.errors import NotApplicableError, counted
 from linkfit.fitting.fit import Fit, check_fits
+from linkfit.formatting import capitalise
 from linkfit.inference.paths import AlphaSearch, CoefficientPath, Tunable
-from linkfit.present.labels import Labels, capitalise
+from linkfit.present.labels import Labels
 from linkfit.present.plot import style
 from linkfit.present.plot.figure import FigureOrAxes, Legend, PanelGrid, Target
 

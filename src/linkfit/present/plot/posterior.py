@@ -15,10 +15,11 @@ from linkfit.fitting.bayes.parameters import named_draws
 from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value, summarise_draws
+from linkfit.formatting import capitalise
 from linkfit.inference.posterior.checks import PredictiveCheck, predictive_check
 from linkfit.inference.smooths import basis_names
 from linkfit.keywords import check_keywords
-from linkfit.present.labels import Labels, capitalise, check_labels
+from linkfit.present.labels import Labels, check_labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.diagnostics_data import density, replicate_shares
 from linkfit.present.plot.figure import FigureOrAxes, Legend, PanelGrid, Target, add_legend

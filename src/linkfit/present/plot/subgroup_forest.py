@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 
 from linkfit import limits
 from linkfit.errors import OptionError, type_name
+from linkfit.formatting import capitalise
 from linkfit.inference.effects.subgroups import Subgroups
-from linkfit.present.labels import capitalise, check_labels
+from linkfit.present.labels import check_labels
 from linkfit.present.plot import forest, style
 from linkfit.present.plot.figure import FigureOrAxes, PanelGrid, Target
 from linkfit.present.tables.layout import TableLayout, TableRow

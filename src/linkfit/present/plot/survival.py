@@ -14,9 +14,10 @@ from linkfit.data.columns import Numbers, format_level
 from linkfit.errors import LimitError, NotApplicableError, OptionError
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.formatting import capitalise
 from linkfit.inference.prediction.rows import positions_in_chunk
 from linkfit.messages import mention
-from linkfit.present.labels import Labels, capitalise
+from linkfit.present.labels import Labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target, add_legend
 

@@ -26,6 +26,7 @@ from linkfit.errors import (
 )
 from linkfit.files import write_atomic
 from linkfit.fitting.fit import Fit, any_table
+from linkfit.formatting import capitalise
 from linkfit.inference.diagnostics.check import check, check_title
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.variables import VariableUsage, parse_variables, term_variables
@@ -40,7 +41,7 @@ from linkfit.inference.testing.anova import anova
 from linkfit.present.interpret.interpret import Interpretation, interpret
 from linkfit.present.interpret.sentences import prefers_wald
 from linkfit.present.interpret.wording import SentenceContext
-from linkfit.present.labels import capitalise, family_in_prose
+from linkfit.present.labels import family_in_prose
 from linkfit.present.mixed import GroupingLabels, estimation
 from linkfit.present.report import html
 from linkfit.present.report.html import HALF_WIDTH_SIZE, render_plot

@@ -13,6 +13,7 @@ from linkfit.display import Displayed, TextTable, number, p_clause, p_value
 from linkfit.errors import counted, listing
 from linkfit.fitting.fit import Fit, any_table
 from linkfit.fitting.statistics import Coefficient
+from linkfit.formatting import capitalise
 from linkfit.inference.coefficients import (
     consistent_tidy,
     find_disagreements,
@@ -24,7 +25,7 @@ from linkfit.inference.diagnostics.check import advice
 from linkfit.inference.metrics.r2 import r2
 from linkfit.inference.missing.information import missing_data_advice, missing_information
 from linkfit.inference.smooths import basis_names, smooths
-from linkfit.present.labels import capitalise, family_in_prose
+from linkfit.present.labels import family_in_prose
 
 
 @dataclass(frozen=True, repr=False)

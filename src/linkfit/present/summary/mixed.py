@@ -8,13 +8,12 @@ from linkfit import formatting
 from linkfit.display import TextTable, number
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit
-from linkfit.formatting import correlation_decimals
+from linkfit.formatting import capitalise, correlation_decimals
 from linkfit.inference.coefficients import ratio_of
 from linkfit.inference.metrics.r2 import r2
 from linkfit.inference.mixed.components import variance_components
 from linkfit.inference.mixed.explained import icc
 from linkfit.present import mixed
-from linkfit.present.labels import capitalise
 from linkfit.present.summary.base import Summary, format_interval, summary_notes
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from linkfit import formatting
 from linkfit.errors import NotApplicableError, listing
+from linkfit.formatting import capitalise
 from linkfit.inference.describe.crosstab import add_totals
 from linkfit.inference.metrics.classify import Classification
-from linkfit.present.labels import capitalise
 from linkfit.present.tables.layout import (
     TableCell,
     TableColumn,

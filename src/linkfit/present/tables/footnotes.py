@@ -8,9 +8,10 @@ import numpy as np
 
 from linkfit.errors import AliasedWarning, NotApplicableError, SeparationWarning, counted, listing
 from linkfit.fitting.notes import Note
+from linkfit.formatting import capitalise
 from linkfit.inference.testing.compare import compare
 from linkfit.present import mixed
-from linkfit.present.labels import capitalise, model_name, ratio_name, term_cautions
+from linkfit.present.labels import model_name, ratio_name, term_cautions
 from linkfit.present.tables.estimates import SMOOTHS, ReportedFit
 from linkfit.present.tables.options import FitTableOptions
 from linkfit.present.tables.panels import Panel, PanelRow

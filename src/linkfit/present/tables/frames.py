@@ -12,11 +12,12 @@ import pandas as pd
 from linkfit import formatting
 from linkfit.data.columns import as_text
 from linkfit.errors import DataError, LimitError, counted
+from linkfit.formatting import capitalise
 from linkfit.inference.describe.crosstab import PERCENT_BASES, Crosstab
 from linkfit.inference.describe.tests import Comparison
 from linkfit.inference.effects.population import is_binary_code
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
-from linkfit.present.labels import BASES, CROSS, capitalise, qualify, strip_factor_calls, yes_and_no
+from linkfit.present.labels import BASES, CROSS, qualify, strip_factor_calls, yes_and_no
 from linkfit.present.tables.layout import (
     TableCell,
     TableColumn,

@@ -7,8 +7,9 @@ from math import isnan, nan
 
 from linkfit import formatting
 from linkfit.errors import check_choice
+from linkfit.formatting import capitalise
 from linkfit.inference.describe.events import EventCount
-from linkfit.present.labels import capitalise, main_heading, ratio_name
+from linkfit.present.labels import main_heading, ratio_name
 from linkfit.present.tables.estimates import SMOOTHS, THRESHOLDS, ReportedFit
 from linkfit.present.tables.footnotes import footnotes, method_name, model_kind
 from linkfit.present.tables.layout import (

@@ -6,9 +6,10 @@ from math import isnan
 from typing import Any
 
 from linkfit import formatting
+from linkfit.formatting import capitalise
 from linkfit.inference.effects.population import is_binary_code
 from linkfit.inference.effects.subgroups import Subgroups
-from linkfit.present.labels import Labels, capitalise, yes_and_no
+from linkfit.present.labels import Labels, yes_and_no
 from linkfit.present.tables.frames import label_term
 from linkfit.present.tables.layout import (
     TableCell,

@@ -13,6 +13,7 @@ from linkfit.display import Markup, Text, encoding_of
 from linkfit.errors import OptionError, check_choice, check_names, listing, type_name
 from linkfit.files import write_atomic
 from linkfit.fitting.fit import Fit
+from linkfit.formatting import capitalise
 from linkfit.inference.by_group import GroupFits
 from linkfit.inference.describe.crosstab import Crosstab
 from linkfit.inference.describe.description import Description
@@ -25,7 +26,7 @@ from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
 from linkfit.inference.testing.variance_table import usual_form
 from linkfit.inference.univariable import Univariable
 from linkfit.keywords import checked_methods
-from linkfit.present.labels import capitalise, check_labels, ratio_name
+from linkfit.present.labels import check_labels, ratio_name
 from linkfit.present.tables import (
     classifications,
     descriptions,
